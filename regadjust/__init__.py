@@ -1,0 +1,37 @@
+"""Randomised experiments as formula models: CUPED, ANCOVA and Lin with robust errors."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from regadjust.errors import RegadjustError
+from regadjust.version import __version__
+
+if TYPE_CHECKING:
+    from regadjust import datasets
+    from regadjust.analyses.compare import Comparison
+    from regadjust.analyses.fit import Fit
+    from regadjust.data.files import read_table
+    from regadjust.experiment import Experiment
+
+__all__ = ["Comparison", "Experiment", "Fit", "RegadjustError", "__version__", "datasets", "read_table"]
+
+_HOME = {
+    "Comparison": "analyses.compare",
+    "Experiment": "experiment",
+    "Fit": "analyses.fit",
+    "read_table": "data.files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `regadjust --help` does not wait for pandas."""
+    if name == "datasets":
+        return import_module("regadjust.datasets")
+    if name not in _HOME:
+        raise AttributeError(f"module 'regadjust' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"regadjust.{_HOME[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

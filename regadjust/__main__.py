@@ -1,0 +1,3 @@
+from regadjust.cli import main
+
+raise SystemExit(main())

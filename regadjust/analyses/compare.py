@@ -1,0 +1,289 @@
+"""Unadjusted, CUPED, ANCOVA and Lin side by side, or any named formulas."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from regadjust.analyses.effects import effect_cells, effect_header, refused_rows, verdict
+from regadjust.analyses.fit import Fit, assemble, estimate_of, fit, unadjusted_estimate
+from regadjust.analyses.result import Result, Row, frame
+from regadjust.display.view import Table, View, number, percent
+from regadjust.engines.steps import Steps, attempt, together
+from regadjust.errors import RegadjustError
+from regadjust.estimation.means import Question
+from regadjust.formula.parser import Formula
+from regadjust.formula.syntax import quoted
+from regadjust.model.design import Design
+from regadjust.model.sample import prepare
+
+_APART = 0.5  # standard errors between two estimates at which they no longer agree
+_MOST_SLOPES_SHOWN = 12
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Result):
+    """The result of `Experiment.compare`.
+
+    Attributes:
+        notes: What was left out or filled in, and the reason for any method that was refused.
+    """
+
+    title: str
+    notes: tuple[str, ...]
+    _fits: dict[str, Fit | None]
+    _units: int
+    _standard: bool  # the four methods of one formula
+
+    @property
+    def fits(self) -> dict[str, Fit]:
+        """The `Fit` of each method that was not refused."""
+        return {method: one for method, one in self._fits.items() if one is not None}
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """The usual columns, after `method`.
+
+        Then `theta` and `beta`, the two-step and one-step slope of a lone covariate; `shrinkage`, pooled CUPED's
+        estimate over ANCOVA's; and `worth_units`, the units that an unadjusted test needs for the same error.
+        """
+        return frame(self._rows())
+
+    @property
+    def slopes(self) -> pd.DataFrame:
+        """`covariate, theta, beta`, then Lin's slope in each arm."""
+        return frame(self._slope_rows(), ["covariate", "theta", "beta"])
+
+    @property
+    def _first(self) -> Fit:
+        return next(iter(self.fits.values()))
+
+    def _rows(self) -> list[dict[str, Any]]:
+        rows = []
+        for method, one in self._fits.items():
+            theta = list(one._theta.values()) if one else []
+            beta = list(_slopes_in(one, 0).values()) if one and math.isnan(one.slopes.df[0]) else []
+            for row in one.effect_rows() if one else refused_rows(self._first.arms):
+                kept = 1 - row["variance_reduction"]
+                extra = {
+                    "theta": theta[0] if len(theta) == 1 else math.nan,
+                    "beta": beta[0] if len(beta) == 1 else math.nan,
+                    "shrinkage": math.nan,
+                    "worth_units": self._units / kept if kept > 0 else math.nan,
+                }
+                rows.append({"method": method, **row, **extra})
+        if self._standard:
+            ancova = {row["arm"]: row["estimate"] for row in rows if row["method"] == "ancova"}
+            for row in rows:
+                if row["method"] == "cuped" and ancova[row["arm"]]:
+                    row["shrinkage"] = row["estimate"] / ancova[row["arm"]]
+        return rows
+
+    def _slope_rows(self) -> list[Row]:
+        if not self._standard:
+            return []
+        cuped, ancova, lin = (self._fits[method] for method in ("cuped", "ancova", "lin"))
+        columns = {"theta": cuped._theta if cuped else {}, "beta": _slopes_in(ancova, 0)}
+        columns |= {f"lin: {arm}": _slopes_in(lin, index) for index, arm in enumerate(self._first.arms)}
+        names = dict.fromkeys([*columns["beta"], *columns["theta"]])
+        return [
+            {"covariate": name} | {key: values.get(name, math.nan) for key, values in columns.items()}
+            for name in names
+        ]
+
+    def records(self) -> dict[str, Sequence[Row]]:
+        return {"effects": self._rows(), "slopes": self._slope_rows()}
+
+    def view(self) -> View:
+        first, rows = self._first, self._rows()
+        arms = first.arms[1:]
+        labels = ["method"] if len(arms) == 1 else ["arm", "method"]
+        cells = [
+            [
+                *(str(row[label]) for label in labels),
+                *effect_cells(row),
+                percent(row["variance_reduction"]),
+                number(row["worth_units"], 100),
+            ]
+            for row in sorted(rows, key=lambda row: arms.index(row["arm"]))
+        ]
+        tables = [
+            Table(
+                [*labels, *effect_header(first._question), "variance cut", "worth units"], cells, len(labels)
+            )
+        ]
+        if slopes := self._slope_rows():
+            header = ["slope of", "theta (CUPED)", "beta (ANCOVA)", *(f"Lin: {arm}" for arm in first.arms)]
+            shown = [
+                [row["covariate"], *map(number, list(row.values())[1:])]
+                for row in slopes[:_MOST_SLOPES_SHOWN]
+            ]
+            more = (
+                f"The first {_MOST_SLOPES_SHOWN} of {len(slopes)} slopes" if len(slopes) > len(shown) else ""
+            )
+            tables.append(Table(header, shown, caption=more))
+        # The headline method is fixed beforehand, never the one with the best-looking result.
+        method = next(
+            (name for name in ("lin", "ancova") if self._standard and name in self.fits),
+            next(iter(self.fits)),
+        )
+        lead = self.fits[method]
+        answer = " ".join(
+            verdict(row, lead.metric, lead.arms[0], lead._question) for row in lead.effect_rows()
+        )
+        findings = self._explain(rows, method) if self._standard else self._rank(rows)
+        formulas = (
+            []
+            if self._standard
+            else [("Formulas", "; ".join(f"{name}: {one.formula}" for name, one in self.fits.items()))]
+        )
+        facts = [*first._facts, *formulas, ("Headline", f"the first sentence uses {method}")]
+        return View(self.title, answer, tables, findings, facts, self.notes)
+
+    def _explain(self, rows: list[dict[str, Any]], headline: str) -> list[str]:
+        """Whether the two-step and one-step estimates agree and, if not, why."""
+        by_method = {method: [row for row in rows if row["method"] == method] for method in self.fits}
+        sentences = []
+        if "cuped" in by_method and "ancova" in by_method:
+            gap, row = _widest_gap(by_method["cuped"], by_method["ancova"])
+            pooled = self.fits["cuped"].formula.endswith("theta='pooled')")
+            factor = f"multiplies the ANCOVA estimate by {row['shrinkage']:.4f}"
+            if gap <= _APART:
+                shrinks = f" Pooling theta {factor}." if pooled else ""
+                sentences.append(
+                    f"Two steps (CUPED) and one step (ANCOVA) agree: they are {gap:.2f} standard errors apart.{shrinks}"
+                )
+            else:
+                cause = (
+                    f"shrinkage: a pooled theta ignores the arms, so covariates that differ between them take a part of the effect. It {factor}"
+                    if pooled
+                    else "that theta is not this experiment's common slope, so CUPED corrects the covariates' imbalance by another amount"
+                )
+                sentences.append(
+                    f"Two steps (CUPED) and one step (ANCOVA) disagree by {gap:.1f} standard errors. The cause is {cause}. Prefer "
+                    "the one-step estimate, and check that the covariates were measured before treatment."
+                )
+        if "lin" in by_method and "ancova" in by_method:
+            gap, _ = _widest_gap(by_method["lin"], by_method["ancova"])
+            slopes = self.fits["lin"].slopes
+            advice = ": with unequal slopes, prefer Lin" if gap > _APART or slopes.p_value < 0.05 else ""
+            tested = "" if math.isnan(slopes.df[0]) else f"{slopes.sentence()} "
+            sentences.append(f"{tested}Lin is {gap:.2f} standard errors from ANCOVA{advice}.")
+        if headline != "unadjusted":
+            cut = sum(row["variance_reduction"] for row in by_method[headline]) / len(by_method[headline])
+            if cut >= 0.02:
+                sentences.append(
+                    f"Adjustment cuts the variance by {cut:.0%}: these {self._units:,} units are worth {self._units / (1 - cut):,.0f} unadjusted ones."
+                )
+            elif not math.isnan(cut):
+                sentences.append(
+                    "Adjustment gains little or nothing here: the covariates hardly predict the outcome."
+                )
+        return sentences
+
+    def _rank(self, rows: list[dict[str, Any]]) -> list[str]:
+        if len({one.metric for one in self.fits.values()}) > 1:
+            return [
+                "The formulas have different outcomes, so their effects are not estimates of one quantity."
+            ]
+        best = min(
+            (row for row in rows if row["arm"] == self._first.arms[1] and row["std_error"] > 0),
+            key=lambda row: row["std_error"],
+            default=None,
+        )
+        if best is None:
+            return []
+        return [
+            f"The smallest error is that of {best['method']} (variance cut: {percent(best['variance_reduction'])}). "
+            "Choose a method by its error or beforehand, never by its estimate or p-value."
+        ]
+
+
+def _slopes_in(one: Fit | None, arm: int) -> dict[str, float]:
+    return (
+        {row["covariate"]: row["slope"] for row in one.slopes._rows if row["arm"] == one.arms[arm]}
+        if one
+        else {}
+    )
+
+
+def _widest_gap(rows: Sequence[Row], others: Sequence[Row]) -> tuple[float, Row]:
+    gaps = [
+        abs(row["estimate"] - other["estimate"]) / other["std_error"]
+        for row, other in zip(rows, others, strict=True)
+    ]
+    return max(zip(gaps, rows, strict=True), key=lambda pair: pair[0] if pair[0] >= 0 else -1)
+
+
+def compare_methods(
+    design: Design, formula: Formula, se: str | None, question: Question
+) -> Steps[Comparison]:
+    sample = yield from prepare(design, formula, se)
+    model = sample.model
+    left, arm = formula.outcome.code, quoted(design.treatment)
+    if not model.covariates:
+        raise RegadjustError(
+            f"compare needs a covariate to adjust for, as in '{left} ~ {arm} + x'. Without one, use fit."
+        )
+    terms = list(
+        dict.fromkeys(covariate.term for covariate in model.covariates if covariate.kind != "missing")
+    )
+    two_step = model.recast("cuped"), f"{left} ~ {arm} + cuped({', '.join(terms)}, theta='pooled')"
+    if model.theta not in (None, "pooled"):
+        two_step = model, formula.text
+    methods = {
+        "cuped": two_step,
+        "ancova": (model.recast("slope"), f"{left} ~ {arm} + {' + '.join(terms)}"),
+        "lin": (model.recast("slope", interacted=True), f"{left} ~ {arm} * ({' + '.join(terms)})"),
+    }
+    estimates: list[Any] = yield from together(
+        [unadjusted_estimate(sample), *(attempt(estimate_of(sample, one)) for one, _ in methods.values())]
+    )
+    texts = {"unadjusted": f"{left} ~ {arm}"} | {method: text for method, (_, text) in methods.items()}
+    fits: dict[str, Fit | RegadjustError] = {}
+    for (method, text), found in zip(texts.items(), estimates, strict=True):
+        try:
+            fits[method] = (
+                found
+                if isinstance(found, RegadjustError)
+                else replace(assemble(found, estimates[0], question), formula=text)
+            )
+        except RegadjustError as refusal:
+            fits[method] = refusal
+    return _comparison(formula.text, fits, sample.units, standard=True)
+
+
+def compare_formulas(
+    design: Design, formulas: Mapping[str, Formula], se: str | None, question: Question
+) -> Steps[Comparison]:
+    if not formulas:
+        raise RegadjustError("compare needs a formula, or a dict of names and formulas.")
+    found = yield from together(attempt(fit(design, formula, se, question)) for formula in formulas.values())
+    units = max((one._units for one in found if isinstance(one, Fit)), default=0)
+    return _comparison(
+        "Comparison of formulas", dict(zip(formulas, found, strict=True)), units, standard=False
+    )
+
+
+def _comparison(
+    title: str, found: Mapping[str, Fit | RegadjustError], units: int, *, standard: bool
+) -> Comparison:
+    fits = {method: one if isinstance(one, Fit) else None for method, one in found.items()}
+    return Comparison(title, shared_notes(found), fits, units, standard)
+
+
+def shared_notes(found: Mapping[Any, Fit | RegadjustError]) -> tuple[str, ...]:
+    """The notes of many fits, each once and with the fits that it concerns. Raises if all were refused."""
+    if not any(isinstance(one, Fit) for one in found.values()):
+        raise next(iter(found.values()))  # type: ignore[misc]
+    owners: dict[str, list[str]] = {}
+    for name, one in found.items():
+        for note in one.notes if isinstance(one, Fit) else [f"Refused. {one}"]:
+            owners.setdefault(note, []).append(str(name))
+    fitted = sum(isinstance(one, Fit) for one in found.values())
+    return tuple(
+        note if len(names) == fitted and not note.startswith("Refused") else f"{', '.join(names)}: {note}"
+        for note, names in owners.items()
+    )

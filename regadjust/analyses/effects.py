@@ -1,0 +1,75 @@
+"""The effects table that all analyses share: its columns, its printed cells and its sentences."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from regadjust.analyses.result import Row
+from regadjust.display.view import interval, number, p_value, percent
+from regadjust.estimation.means import Question
+
+NUMBERS = (
+    *("estimate", "std_error", "statistic", "df", "p_value", "conf_low", "conf_high"),
+    *("lift", "lift_low", "lift_high", "variance_reduction"),
+)
+
+
+def refused_rows(arms: Sequence[Any]) -> list[dict[str, Any]]:
+    return [{"arm": arm, **dict.fromkeys(NUMBERS, math.nan)} for arm in arms[1:]]
+
+
+def level(question: Question) -> str:
+    return f"{100 * (1 - question.alpha):.4g}%"
+
+
+def effect_header(question: Question) -> list[str]:
+    return ["effect", "std error", f"{level(question)} interval", "p", "lift"]
+
+
+def effect_cells(row: Row, p: str = "p_value") -> list[str]:
+    error = row["std_error"]
+    bounds = interval(number(row["conf_low"], error), number(row["conf_high"], error))
+    return [
+        number(row["estimate"], error),
+        number(error, error),
+        bounds,
+        p_value(row[p]),
+        percent(row["lift"], signed=True),
+    ]
+
+
+def lift_interval(row: Row) -> str:
+    return interval(percent(row["lift_low"], signed=True), percent(row["lift_high"], signed=True))
+
+
+def range_of(row: Row, question: Question, name: str = "interval") -> str:
+    low, high = (number(row[side], row["std_error"] * 10) for side in ("conf_low", "conf_high"))
+    if math.isinf(row["conf_low"]) and math.isinf(row["conf_high"]):
+        return f"the {level(question)} {name} is unbounded"
+    words = {"greater": f"at least {low}", "less": f"at most {high}"}.get(
+        question.alternative, f"{low} to {high}"
+    )
+    return f"{level(question)} {name}: {words}"
+
+
+def verdict(row: Row, metric: str, control: Any, question: Question, name: str = "interval") -> str:
+    """One arm's result for a lay reader. An unclear result is never called no effect."""
+    arm, estimate, error = f"Arm {row['arm']}", row["estimate"], row["std_error"]
+    if math.isnan(row["p_value"]):
+        return f"{arm} has no testable result for {metric}."
+    size, reach = number(abs(estimate), error * 10), range_of(row, question, name)
+    lift = "" if math.isnan(row["lift"]) else f"{percent(row['lift'], signed=True)}; "
+    clear = row["p_value"] < question.alpha
+    if question.margin:
+        side = {"greater": "above", "less": "below"}.get(question.alternative, "different from")
+        return (
+            f"{arm} changed {metric} by an estimated {number(estimate, error * 10, signed=True)} against {control} ({lift}{reach}), "
+            f"which is {'' if clear else 'not '}clearly {side} the margin of {question.margin:g}."
+        )
+    if clear:
+        return f"{arm} {'raised' if estimate > 0 else 'lowered'} {metric} by {size} against {control} ({lift}{reach})."
+    change = {"greater": "raised", "less": "lowered"}.get(question.alternative, "changed")
+    return (
+        f"The data do not settle whether {arm[0].lower()}{arm[1:]} {change} {metric} against {control}: the estimate is "
+        f"{number(estimate, error * 10, signed=True)} ({lift}{reach})."
+    )

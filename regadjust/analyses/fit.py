@@ -1,0 +1,286 @@
+"""One formula's fit."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from regadjust.analyses.effects import effect_cells, effect_header, lift_interval, verdict
+from regadjust.analyses.result import Result, Row, frame
+from regadjust.analyses.slopes import Slopes, slopes_of
+from regadjust.arrays import Array
+from regadjust.data.labels import label_key
+from regadjust.display.view import Table, View, number, percent
+from regadjust.engines.steps import Steps, together
+from regadjust.errors import RegadjustError, listed
+from regadjust.estimation.means import ArmMeans, Question
+from regadjust.formula.parser import Formula
+from regadjust.model.binding import Model
+from regadjust.model.design import Design
+from regadjust.model.linear import solve_model
+from regadjust.model.sample import Sample, prepare
+from regadjust.model.scores import Estimate, estimate
+
+
+@dataclass(frozen=True, repr=False)
+class Fit(Result):
+    """The result of `Experiment.fit`.
+
+    Attributes:
+        formula: The formula, as typed.
+        metric: Its left side.
+        arms: The arms, control first.
+        se: The error type.
+        slopes: Each arm's slopes and the test that they are parallel.
+        notes: What was left out, filled in, merged or dropped, and any failed check.
+    """
+
+    formula: str
+    metric: str
+    arms: tuple[Any, ...]
+    se: str
+    slopes: Slopes
+    notes: tuple[str, ...]
+    _question: Question
+    _means: ArmMeans
+    _unadjusted: ArmMeans
+    _rows: tuple[int, ...]
+    _units: int
+    _coefficients: tuple[Row, ...]
+    _theta: dict[str, float]
+    _facts: tuple[tuple[str, str], ...]
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """One row for each arm but the control."""
+        return frame(self.effect_rows())
+
+    @property
+    def means(self) -> pd.DataFrame:
+        """`arm, n, mean, std_error`: each arm's adjusted mean."""
+        return frame(self._mean_rows())
+
+    @property
+    def covariance(self) -> pd.DataFrame:
+        """The covariance of the adjusted arm means, under the fit's target."""
+        return pd.DataFrame(self._covariance(), index=list(self.arms), columns=list(self.arms))
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """`term, estimate, std_error`. Covariates are centred inside interactions with the treatment."""
+        return frame(self._coefficients)
+
+    @property
+    def theta(self) -> pd.Series:
+        """The fixed slope of each column in `cuped()`; empty without one."""
+        return pd.Series(self._theta, name="theta", dtype=float)
+
+    def contrast(self, a: Any, b: Any) -> pd.DataFrame:
+        """Arm `a` less arm `b`, as one row like those of `effects`. The lift is over `b`."""
+        keys = [str(label_key(arm)).casefold() for arm in self.arms]
+        wanted = [str(label_key(arm)).casefold() for arm in (a, b)]
+        if wanted[0] == wanted[1] or not set(wanted) <= set(keys):
+            raise RegadjustError(
+                f"contrast({a!r}, {b!r}) needs two different arms from {listed(self.arms, 50)}."
+            )
+        return frame([self._effect(*map(keys.index, wanted))])
+
+    def effect_rows(self) -> list[dict[str, Any]]:
+        return [self._effect(arm, 0) for arm in range(1, len(self.arms))]
+
+    def _effect(self, a: int, b: int) -> dict[str, Any]:
+        row = self._means.effect(a, b, self._question)
+        before = self._unadjusted.variance(a, b, self._question.target)
+        reduction = 1 - self._means.variance(a, b, self._question.target) / before if before > 0 else math.nan
+        return {"arm": self.arms[a], **row, "variance_reduction": reduction}
+
+    def _covariance(self) -> Array:
+        levels = self._means.to_levels
+        return np.asarray(levels @ self._means.covariance(self._question.target) @ levels.T)
+
+    def _mean_rows(self) -> list[Row]:
+        means, errors = (
+            self._means.to_levels @ self._means.value,
+            np.sqrt(self._covariance().diagonal().clip(0)),
+        )
+        return [
+            {"arm": arm, "n": n, "mean": mean, "std_error": error}
+            for arm, n, mean, error in zip(
+                self.arms, self._rows, means.tolist(), errors.tolist(), strict=True
+            )
+        ]
+
+    def records(self) -> dict[str, Sequence[Row]]:
+        return {
+            "effects": self.effect_rows(),
+            "means": self._mean_rows(),
+            "coefficients": self._coefficients,
+            "theta": [{"covariate": name, "theta": value} for name, value in self._theta.items()],
+            **self.slopes.records(),
+        }
+
+    def view(self) -> View:
+        rows = self.effect_rows()
+        effects = Table(
+            ["arm", *effect_header(self._question), "lift interval", "variance cut"],
+            [
+                [str(row["arm"]), *effect_cells(row), lift_interval(row), percent(row["variance_reduction"])]
+                for row in rows
+            ],
+        )
+        means = Table(
+            ["arm", "rows", "mean", "std error"],
+            [
+                [str(r["arm"]), f"{r['n']:,}", *(number(r[c], r["std_error"]) for c in ("mean", "std_error"))]
+                for r in self._mean_rows()
+            ],
+        )
+        findings = [] if math.isnan(self.slopes.df[0]) else [self.slopes.sentence()]
+        answer = " ".join(verdict(row, self.metric, self.arms[0], self._question) for row in rows)
+        return View(self.formula, answer, [effects, means], findings, self._facts, self.notes)
+
+
+def fit(design: Design, formula: Formula, se: str | None, question: Question) -> Steps[Fit]:
+    sample = yield from prepare(design, formula, se)
+    if not sample.model.covariates:
+        adjusted = unadjusted = yield from estimate_of(sample, sample.model)
+    else:
+        adjusted, unadjusted = yield from together(
+            [estimate_of(sample, sample.model), unadjusted_estimate(sample)]
+        )
+    result = assemble(adjusted, unadjusted, question)
+    if sample.model.theta is None and sample.model.playing("cuped"):
+        yield from _refuse_shrinkage(adjusted)
+    return result
+
+
+def estimate_of(sample: Sample, model: Model) -> Steps[Estimate]:
+    return (yield from estimate((yield from solve_model(sample, model))))
+
+
+def unadjusted_estimate(sample: Sample) -> Steps[Estimate]:
+    return (yield from estimate_of(sample, replace(sample.model, covariates=())))
+
+
+def _refuse_shrinkage(cuped: Estimate) -> Steps[None]:
+    """Pooled theta takes chance imbalance for a slope, and so takes away a part of any real effect."""
+    sample, model = cuped.linear.sample, cuped.linear.model
+    one_step = tuple(c._replace(role="slope") if c.role == "cuped" else c for c in model.covariates)
+    ancova = (yield from solve_model(sample, replace(model, covariates=one_step))).regression.means
+    errors = np.sqrt(cuped.means.population.diagonal()).reshape(ancova.shape)
+    moved = np.nan_to_num(np.abs(ancova - cuped.linear.regression.means) / errors, posinf=0)[:, 1:].max()
+    if moved > 0.5:
+        inside = " + ".join(dict.fromkeys(c.term for c in model.playing("cuped") if c.kind != "missing"))
+        raise RegadjustError(
+            f"Pooled theta would shrink this estimate by {moved:.1f} standard errors: the covariates differ between "
+            f"the arms, by chance or because they were measured after treatment. Use ANCOVA (+ {inside}) or "
+            "cuped(..., folds=5), or insist with cuped(..., theta='pooled')."
+        )
+
+
+def assemble(adjusted: Estimate, unadjusted: Estimate, question: Question) -> Fit:
+    linear, means = adjusted.linear, adjusted.means
+    sample, model, design = linear.sample, linear.model, linear.sample.design
+    metric = model.formula.outcome.text
+    notes = [*design.notes, *model.notes, *linear.notes]
+    untestable = [arm for arm in range(1, means.arms) if not means.variance(arm, 0, question.target) > 0]
+    if len(untestable) == means.arms - 1:
+        flat = not unadjusted.means.population.any()
+        raise RegadjustError(
+            f"{metric!r} does not vary within the arms, so no error can be estimated. Check the column."
+            if flat
+            else f"The covariates determine {metric!r} exactly, so no error can be estimated. Take out any that is computed from it."
+        )
+    if untestable:
+        notes.append(
+            f"{metric!r} varies in neither the control nor {listed(design.arms[arm] for arm in untestable)}, so there is no test."
+        )
+    if any(math.isnan(means.effect(arm, 0, question)["lift"]) for arm in range(1, means.arms)):
+        notes.append(
+            "Lift is left out: the control mean is not clearly above zero, so a share of it means nothing."
+        )
+    cuped = model.playing("cuped")
+    theta = {
+        covariate.name if len(model.outcomes) == 1 else f"{outcome} ~ {covariate.name}": value
+        for outcome, values in zip(model.outcomes, linear.theta.tolist(), strict=True)
+        for covariate, value in zip(cuped, values, strict=True)
+        if covariate.kind != "missing" or not isinstance(model.theta, tuple)
+    }
+    return Fit(
+        model.formula.text,
+        metric,
+        tuple(design.arms),
+        sample.se,
+        slopes_of(adjusted, design.arms),
+        tuple(notes),
+        question,
+        means,
+        unadjusted.means,
+        tuple(sample.rows_per_arm.tolist()),
+        sample.units,
+        _coefficients(adjusted),
+        theta,
+        facts(sample, question),
+    )
+
+
+def coefficient_map(estimate: Estimate) -> tuple[Array, Array]:
+    """[intercept, beta] for each outcome, and the map to them from [beta, mean outcome]."""
+    regression = estimate.linear.regression
+    moments, beta = regression.moments, regression.solution.beta
+    p = len(beta)
+    to_coefficients = np.eye(p + 1, k=-1)
+    to_coefficients[0, :p] = -(regression.x_mean + regression.under[0] @ moments.shift)
+    to_coefficients[0, p] = 1
+    mean_outcome = regression.outcome @ (moments.grand_mean + moments.shift)
+    return to_coefficients @ np.concatenate([beta, mean_outcome[None]]), to_coefficients
+
+
+def _coefficients(estimate: Estimate) -> tuple[Row, ...]:
+    values, to_coefficients = coefficient_map(estimate)
+    size, outcomes = values.shape
+    rows = []
+    for index, outcome in enumerate(estimate.linear.model.outcomes):
+        own = slice(index * size, (index + 1) * size)
+        variances = ((to_coefficients @ estimate.variance.coefficients[own, own]) * to_coefficients).sum(1)
+        columns = zip(
+            ["Intercept", *estimate.linear.names],
+            values[:, index].tolist(),
+            np.sqrt(variances.clip(0)).tolist(),
+            strict=True,
+        )
+        rows += [
+            {"term": name if outcomes == 1 else f"{outcome} ~ {name}", "estimate": value, "std_error": error}
+            for name, value, error in columns
+        ]
+    return tuple(rows)
+
+
+def facts(sample: Sample, question: Question) -> tuple[tuple[str, str], ...]:
+    """What is estimated, on which rows, and with which errors."""
+    design, clustering = sample.design, sample.clustering
+    among = (
+        "in the population that the sample was drawn from"
+        if question.target == "population"
+        else "in this sample"
+    )
+    rows = ", ".join(
+        f"{n:,} in {arm}" for arm, n in zip(design.arms, sample.rows_per_arm.tolist(), strict=True)
+    )
+    errors = sample.se + (f", {clustering.count:,} clusters of {clustering.name}" if clustering else "")
+    if sample.se.endswith("2"):
+        errors += ", Satterthwaite degrees of freedom"
+    if question.alternative != "two-sided" or question.margin:
+        side = {"greater": "above", "less": "below"}.get(question.alternative, "other than")
+        errors += f"; the test is for an effect {side} {question.margin:g}"
+    return (
+        (
+            "Estimates",
+            f"the average effect per row on {sample.model.formula.outcome.text}, against {design.arms[0]}, {among}",
+        ),
+        ("Rows", rows),
+        ("Errors", errors),
+    )

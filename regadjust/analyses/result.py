@@ -1,0 +1,71 @@
+"""What every result has: a printed form, a notebook form and JSON."""
+
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from regadjust.display.render import as_html, as_text
+from regadjust.display.view import View
+from regadjust.version import __version__
+
+Row = Mapping[str, Any]
+
+
+class Result(ABC):
+    """Frozen and picklable, with no rows of data. Each table is built afresh, so editing one is harmless."""
+
+    notes: tuple[str, ...]
+
+    @abstractmethod
+    def view(self) -> View:
+        """What the result shows."""
+
+    @abstractmethod
+    def records(self) -> dict[str, Sequence[Row]]:
+        """Its tables by name, the main one first."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of `to_json`, as Python values."""
+        view = self.view()
+        content = {
+            "result": type(self).__name__.lower(),
+            "title": view.title,
+            "answer": view.answer,
+            "findings": view.findings,
+            **self.records(),
+            "method": {label.lower(): text for label, text in view.method},
+            "notes": view.notes,
+            "version": __version__,
+        }
+        return _jsonable(content)  # type: ignore[no-any-return]
+
+    def to_json(self) -> str:
+        """Strict JSON: a missing or unbounded number is `null`."""
+        return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+
+    def __repr__(self) -> str:
+        return as_text(self.view())
+
+    def _repr_html_(self) -> str:
+        return as_html(self.view())
+
+
+def frame(rows: Sequence[Row], columns: Sequence[str] = ()) -> pd.DataFrame:
+    return pd.DataFrame(list(rows)) if rows else pd.DataFrame(columns=list(columns))
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Mapping):
+        return {str(key): _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_jsonable(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value if isinstance(value, str | int | float | None) else str(value)

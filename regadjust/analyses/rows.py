@@ -1,0 +1,79 @@
+"""A fit's rows, for those who want them: the adjusted outcome, and the regression in statsmodels."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from regadjust.analyses.fit import coefficient_map, estimate_of, fit
+from regadjust.arrays import Array
+from regadjust.engines.chunk import ArrayRows
+from regadjust.engines.memory import in_memory
+from regadjust.engines.steps import Steps
+from regadjust.estimation.means import Question
+from regadjust.formula.parser import Formula
+from regadjust.model.design import Design
+from regadjust.model.linear import solve_model
+from regadjust.model.sample import prepare
+from regadjust.model.transforms import analysed_rows, repeated_rows
+
+
+def adjusted(design: Design, formula: Formula) -> Steps[pd.Series]:
+    """A row's residual plus its arm's adjusted mean."""
+    engine = in_memory(design.engine, "adjusted()")
+    yield from fit(design, formula, None, Question())  # what fit refuses has no adjusted outcome either
+    sample = yield from prepare(design, formula, None)
+    regression = (yield from solve_model(sample, sample.model)).regression
+    means = regression.means[0] + np.append(0, np.full(regression.arms - 1, regression.means[0, 0]))
+
+    def values(rows: ArrayRows) -> Array:
+        return np.asarray(
+            rows.linear(regression.residual, rows.z)
+            - regression.alpha[0]
+            + means[rows.cell % regression.arms]
+        )
+
+    return pd.Series(
+        engine.map_rows(sample.block, values)[0], index=engine.table.index, name=formula.outcome.text
+    )
+
+
+def to_statsmodels(design: Design, formula: Formula, se: str | None) -> Steps[Any]:
+    from statsmodels.regression.linear_model import OLS, WLS
+
+    engine = in_memory(design.engine, "to_statsmodels()")
+    yield from fit(design, formula, se, Question())
+    sample = yield from prepare(design, formula, se)
+    estimate = yield from estimate_of(sample, sample.model)
+    regression = estimate.linear.regression
+    maps = np.concatenate([regression.outcome - regression.offset, regression.x], axis=1)
+    maps[:, :, 0] += np.concatenate([regression.outcome, regression.under[0]]) @ regression.moments.shift
+    index = repeated_rows(engine, design, analysed_rows(engine, sample.block.where))
+    y, *x = engine.map_rows(sample.block, lambda rows: rows.linear(maps, rows.z))[:, index]
+    labels = index if engine.table.index is None else engine.table.index[index]
+    exog = pd.DataFrame(
+        np.column_stack([np.ones(len(y)), *x]), index=labels, columns=["Intercept", *estimate.linear.names]
+    )
+    endog = pd.Series(y, index=labels, name=formula.outcome.text)
+    model = (
+        OLS(endog, exog)
+        if sample.block.weight is None
+        else WLS(endog, exog, engine.collect(sample.block.weight)[index])
+    )
+    if sample.clustering is None:
+        results = model.fit(
+            method="qr", cov_type="nonrobust" if sample.se == "classical" else sample.se, use_t=True
+        )
+    else:
+        groups = engine.column(sample.clustering.ids).coded[0][index].astype(np.int64)
+        options = {"groups": groups, "use_correction": sample.se != "CR0"}
+        results = model.fit(method="qr", cov_type="cluster", cov_kwds=options, use_t=True)
+    if sample.se[-1] in "23":  # statsmodels has no CR2 or CR3, and gives NaN for a row of leverage 1
+        to_coefficients = coefficient_map(estimate)[1]
+        results._results.cov_params_default = (
+            to_coefficients @ estimate.variance.coefficients @ to_coefficients.T
+        )
+        results._results.cov_type = sample.se
+    if sample.se[-1] == "2":
+        results._results.df_resid_inference = float(estimate.means.df[0, 1:].min())
+    return results

@@ -1,0 +1,117 @@
+"""Distinct values to levels, and the choice of the control arm."""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from regadjust.arrays import Array
+from regadjust.errors import RegadjustError, listed
+
+_CONTROL_WORDS = frozenset(["control", "ctrl", "baseline", "holdout", "placebo"])
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """The distinct non-missing values of a column, as stored, with their row counts."""
+
+    values: list[Any]
+    counts: Array
+    missing: int
+    ordered: bool = False  # the table declares this order
+
+
+@dataclass(frozen=True)
+class Levels:
+    labels: list[Any]
+    counts: Array
+    missing: int
+    code_of: Array  # level of each distinct value, and lastly of a missing one: -1
+    notes: tuple[str, ...]
+
+    def find(self, label: object) -> int | None:
+        """The position of a label, however it is typed."""
+        wanted = label_key(label)
+        keys = [label_key(known) for known in self.labels]
+        if wanted in keys:
+            return keys.index(wanted)
+        texts = [str(key).casefold() for key in keys]
+        return texts.index(str(wanted).casefold()) if str(wanted).casefold() in texts else None
+
+
+def plain(value: Any) -> Any:
+    """A label as a Python value: 1 for 1.0, and no outer spaces."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value.strip() if isinstance(value, str) else value
+
+
+def label_key(value: object) -> Hashable:
+    label = plain(value)
+    return (
+        label.casefold() if isinstance(label, str) else label if isinstance(label, Hashable) else repr(label)
+    )
+
+
+def levels_of(distinct: Distinct, column: str) -> Levels:
+    """Merge spellings that differ in case or outer spaces, under the commonest one. Blanks are missing."""
+    if not distinct.ordered and all(type(value) is int and abs(value) < 2**63 for value in distinct.values):
+        order = np.argsort(distinct.values)  # no spellings to merge, and there may be a million
+        code_of = np.append(order.argsort(), -1)
+        return Levels(sorted(distinct.values), distinct.counts[order], distinct.missing, code_of, ())
+    spellings: dict[Hashable, list[int]] = {}
+    for index, value in enumerate(distinct.values):
+        spellings.setdefault(label_key(value), []).append(index)
+    spellings.pop("", None)
+    keys: list[Any] = list(spellings)
+    if not distinct.ordered:
+        keys.sort(key=lambda key: (0, key) if isinstance(key, int | float) else (1, str(key)))
+
+    rows = distinct.counts.tolist()
+    code_of = np.full(len(rows) + 1, -1)
+    labels, counts, merged = [], [], []
+    for code, key in enumerate(keys):
+        members = spellings[key]
+        if len(members) > 1:
+            members.sort(key=lambda index: (-rows[index], str(distinct.values[index])))
+            merged += [distinct.values[index] for index in members]
+        for index in members:
+            code_of[index] = code
+        labels.append(plain(distinct.values[members[0]]))
+        counts.append(sum(rows[index] for index in members))
+    notes = (f"In {column!r}, labels that differ only in case or spaces are one: {listed(merged)}.",)
+    missing = distinct.missing + sum(rows) - sum(counts)
+    return Levels(labels, np.array(counts), missing, code_of, notes if merged else ())
+
+
+def control_position(levels: Levels, control: object, column: str) -> int:
+    """The arm that the user named, or the one that plainly is the control. Never alphabetical order."""
+    labels = levels.labels
+    if control is not None:
+        position = levels.find(control)
+        if position is None:
+            raise RegadjustError(
+                f"control={control!r} is not in {column!r}. Its arms are {listed(labels, 50)}."
+            )
+        return position
+    if all(isinstance(label, int | float) for label in labels):
+        return labels.index(min(labels))
+    names = [str(label).casefold() for label in labels]
+    if all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in names):
+        return int(np.argmin([float(name) for name in names]))
+    if all(len(name) == 1 and name.isalpha() for name in names):
+        says_so = [name == "a" for name in names]
+    elif set(names) == {"true", "false"}:
+        says_so = [name == "false" for name in names]
+    else:
+        says_so = [re.sub(r"[\W_]*(group|arm)$", "", name) in _CONTROL_WORDS for name in names]
+    if sum(says_so) != 1:
+        raise RegadjustError(
+            f"It is not clear which arm of {column!r} is the control: {listed(labels, 50)}. "
+            f"Name it, as in control={labels[0]!r}."
+        )
+    return says_so.index(True)

@@ -1,0 +1,80 @@
+"""A file's text cells to typed columns, with either decimal mark. What is ambiguous stays text."""
+
+import re
+from functools import reduce
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from regadjust.data.cells import EMPTY_WORDS
+
+# "None" is left as text, for it may name the arm that got no discount. As a number it still reads as missing.
+_EMPTY = pa.array(sorted(EMPTY_WORDS - {"none"}))
+_EITHER_WAY = r"^[+-]?([1-9]\d{0,2}[.,]\d{3}|\d+)$"
+_PEEK_ROWS = 1000
+
+
+def typed_columns(cells: pa.Table, decimal: str | None) -> pd.DataFrame:
+    columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
+    filled = reduce(pc.or_, [pc.not_equal(column, "") for column in columns])
+    columns = [column.filter(filled) for column in columns]
+    comma_file = decimal == "," or (decimal is None and any(map(_shows_decimal_comma, columns)))
+    typed = [_typed(column, decimal, comma_file) for column in columns]
+    frame = pd.DataFrame({index: _series(column) for index, column in enumerate(typed)}, copy=False)
+    frame.columns = cells.column_names
+    return frame
+
+
+def _pattern(mark: str) -> str:
+    group = "[" + ("." if mark == "," else ",") + " '\u00a0\u202f]"
+    point = re.escape(mark)
+    return rf"^[+-]?(([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)({point}\d*)?|{point}\d+)([eE][+-]?\d+)?$"
+
+
+def _all_match(text: Any, pattern: str) -> bool:
+    parts = (text.slice(0, _PEEK_ROWS), text)
+    return all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in parts)
+
+
+def _without_empties(text: Any) -> Any:
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), _EMPTY), None, text)
+
+
+def _shows_decimal_comma(column: Any) -> bool:
+    text = _without_empties(column.slice(0, _PEEK_ROWS))
+    return _all_match(text, _pattern(",")) and not _all_match(text, _pattern("."))
+
+
+def _cast(text: Any) -> Any:
+    for kind in (pa.int64(), pa.float64(), pa.bool_()):
+        try:
+            text.slice(0, _PEEK_ROWS).cast(kind)  # fail early: a failing cast visits every row
+            typed = text.cast(kind)
+        except pa.ArrowInvalid:
+            continue
+        # Ids of twenty digits would collide as floats.
+        return None if kind == pa.float64() and _all_match(text, r"^\d+$") else typed
+    return None
+
+
+def _typed(column: Any, decimal: str | None, comma_file: bool) -> Any:
+    text = _without_empties(column)
+    if not comma_file and (typed := _cast(text)) is not None:
+        return typed
+    marks = [mark for mark in ([decimal] if decimal else [",", "."]) if _all_match(text, _pattern(mark))]
+    if len(marks) == 2 and not comma_file and _all_match(text, _EITHER_WAY):
+        return column
+    if marks:
+        digits = pc.replace_substring_regex(text, rf"[^\deE\-{marks[0]}]", "")
+        text = pc.replace_substring(digits, ",", ".")
+    typed = _cast(text)
+    return column if typed is None else typed
+
+
+def _series(column: Any) -> Any:
+    if pa.types.is_string(column.type):
+        return pd.Series(pc.if_else(pc.equal(column, ""), None, column), dtype=pd.StringDtype("pyarrow"))
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+    return column.to_pandas(types_mapper=nullable.get if column.null_count else None)

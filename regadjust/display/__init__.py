@@ -1,0 +1,1 @@
+"""What a result shows, and its rendering. Knows no statistics."""

@@ -1,0 +1,74 @@
+"""A view as terminal text or as HTML."""
+
+import html
+import textwrap
+from collections.abc import Callable
+
+from regadjust.display.view import Table, View, printable
+
+WIDTH = 100
+
+
+def _aligned(table: Table, clean: Callable[[str], str]) -> list[list[str]]:
+    rows = [[clean(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    return [
+        [
+            cell.ljust(width) if position < table.labels else cell.rjust(width)
+            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        for row in rows
+    ]
+
+
+def _wrapped(text: str, first: str = "", rest: str = "") -> str:
+    return textwrap.fill(
+        printable(text), WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+    )
+
+
+def as_text(view: View) -> str:
+    blocks = [_wrapped(view.title)]
+    for table in view.tables:
+        header, *rows = _aligned(table, printable)
+        lines = ["  ".join(row).rstrip() for row in (header, ["-" * len(cell) for cell in header], *rows)]
+        blocks.append("\n".join([printable(table.caption), *lines] if table.caption else lines))
+    blocks.append("\n".join(map(_wrapped, (view.answer, *view.findings))))
+    indent = max((len(label) for label, _ in view.method), default=4) + 2
+    facts = [*view.method, *(("Note", note) for note in view.notes)]
+    blocks.append("\n".join(_wrapped(text, f"{label}:".ljust(indent), " " * indent) for label, text in facts))
+    return "\n\n".join(filter(None, blocks))
+
+
+def escape(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def html_table(table: Table) -> str:
+    def row(cells: list[str], tag: str) -> str:
+        sides = ["left" if position < table.labels else "right" for position in range(len(cells))]
+        inner = "".join(
+            f'<{tag} style="text-align:{side}">{cell.strip()}</{tag}>'
+            for side, cell in zip(sides, cells, strict=True)
+        )
+        return f"<tr>{inner}</tr>"
+
+    header, *rows = _aligned(table, escape)
+    caption = f"<caption>{escape(table.caption)}</caption>" if table.caption else ""
+    body = "".join(row(cells, "td") for cells in rows)
+    return f'<div class="table"><table>{caption}<thead>{row(header, "th")}</thead><tbody>{body}</tbody></table></div>'
+
+
+def html_facts(view: View) -> str:
+    facts = [*view.method, *(("Note", note) for note in view.notes)]
+    return (
+        "<dl>"
+        + "".join(f"<dt>{escape(label)}</dt><dd>{escape(text)}</dd>" for label, text in facts)
+        + "</dl>"
+    )
+
+
+def as_html(view: View) -> str:
+    sentences = "".join(f"<p>{escape(text)}</p>" for text in (view.answer, *view.findings))
+    tables = "".join(map(html_table, view.tables))
+    return f"<div><p><strong>{escape(view.title)}</strong></p>{tables}{sentences}{html_facts(view)}</div>"

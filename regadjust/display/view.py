@@ -1,0 +1,53 @@
+"""What a result shows, apart from how it is rendered."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1  # leading columns of words; the rest hold numbers
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class View:
+    title: str
+    answer: str  # one sentence for someone who reads no further
+    tables: Sequence[Table]
+    findings: Sequence[str] = ()
+    method: Sequence[tuple[str, str]] = ()
+    notes: Sequence[str] = ()
+
+
+def number(value: float, precision: float | None = None, *, signed: bool = False) -> str:
+    """Shown to the digits that its standard error, `precision`, warrants: three of that error's own."""
+    if math.isnan(value):
+        return ""
+    sign = "+" if signed else ""
+    scale = precision if precision and math.isfinite(precision) else abs(value) / 10
+    if math.isinf(value) or not 1e-7 < scale < 1e12 or abs(value) > 1e15:
+        return f"{value:{sign}.4g}"
+    return f"{value:{sign}z,.{max(0, 2 - math.floor(math.log10(scale)))}f}"
+
+
+def percent(value: float, *, signed: bool = False) -> str:
+    if not math.isfinite(value):
+        return number(value)
+    return f"{value:{'+' if signed else ''}z,.{2 if signed and abs(value) < 0.02 else 1}%}"
+
+
+def p_value(value: float) -> str:
+    return "" if math.isnan(value) else "<0.0001" if value < 1e-4 else f"{value:.4f}"
+
+
+def interval(low: str, high: str) -> str:
+    return f"[{low}, {high}]" if low and high else ""
+
+
+def printable(text: str) -> str:
+    """Labels come from the data; their control characters must not drive a terminal or break a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,0 +1,1 @@
+"""The only code that touches every row. An engine knows no estimator."""

@@ -1,0 +1,173 @@
+"""What an engine offers, and the jobs that it runs."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from regadjust.arrays import Array
+from regadjust.data.column import Kind
+from regadjust.data.labels import Distinct
+from regadjust.engines.expr import Expr
+from regadjust.errors import RegadjustError, suggestion
+
+Sums = dict[str, Any]
+
+
+class Block(NamedTuple):
+    """The columns z that a job reads, less their shifts, and the cells that split the rows."""
+
+    columns: tuple[Expr, ...]
+    shift: tuple[float, ...]
+    cell: Expr
+    cells: int
+    where: Expr | None = None
+    weight: Expr | None = None
+    count: Expr | None = None
+
+
+class Rows(ABC):
+    """Some rows, as a kernel sees them. Arrays are (columns, rows) and may hold numbers or expressions."""
+
+    z: Array
+    weight: Array | None
+    count: Array | None
+
+    @abstractmethod
+    def linear(self, maps: Array, z: Array) -> Array:
+        """`maps[cell] @ z` for each row."""
+
+    @abstractmethod
+    def lookup(self, table: Array, code: Expr) -> Array:
+        """`table[:, code]` for each row, or `table[cell, :, code]` if the table has three axes."""
+
+    @abstractmethod
+    def inverse_root(self, values: Array, floor: float) -> Array:
+        """1 / sqrt(values), and 0 where values are not above the floor."""
+
+    @abstractmethod
+    def squares(self, values: Array) -> Array:
+        """Each row's sum of squares."""
+
+    @abstractmethod
+    def gram(self, left: Array, right: Array) -> Any:
+        """`left @ right.T`, summed over rows."""
+
+    @abstractmethod
+    def dots(self, left: Array, right: Array) -> Any:
+        """The diagonal of `gram`."""
+
+    @abstractmethod
+    def sums(self, values: Array) -> Any:
+        """Each column's sum over rows."""
+
+    @abstractmethod
+    def totals(self, values: Array, code: Expr, size: int) -> Any:
+        """Sums over the rows of each code: (columns, size)."""
+
+
+@dataclass(frozen=True, eq=False)
+class RowJob:
+    """`kernel` returns named sums over rows. Each comes back with the cell as a new first axis."""
+
+    block: Block
+    kernel: Callable[[Rows], Sums]
+    key: Hashable = None  # jobs with one block and key are run once
+    width: int = 0  # numbers that the kernel holds for each row, beyond the block
+    groups: int = 0  # the largest size that it passes to `totals`
+
+
+class Clusters(NamedTuple):
+    """A batch of whole clusters from one cell."""
+
+    cell: int
+    ids: Array
+    gram: Array  # (clusters, r, r)
+    sums: Array  # (clusters, s)
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterJob:
+    """`kernel` returns columns to multiply out and columns to add up within each cluster.
+
+    `reduce` turns a batch of those into named sums, which come back by cell; a list is joined instead.
+    If clusters are not `nested` in cells, every batch is reported as cell 0.
+    """
+
+    block: Block
+    cluster: Expr
+    nested: bool
+    kernel: Callable[[Rows], tuple[Array, Array]]
+    reduce: Callable[[Clusters], Sums]
+    key: Hashable = None
+    width: int = 0
+
+
+Job = RowJob | ClusterJob
+
+
+class Census(NamedTuple):
+    """How the values of an id fall into the groups of another column."""
+
+    ids: int
+    rows: int
+    per_group: Array  # distinct ids in each group
+    missing: int  # rows with no id
+    straddler: Any  # an id found in two groups, or None
+
+    @property
+    def nested(self) -> bool:
+        return self.straddler is None
+
+
+class NeedsRows(Exception):  # noqa: N818 (a signal, not an error)
+    """Raised when a step cannot be done with sums alone. The argument says what the step is."""
+
+
+class Engine(ABC):
+    def __init__(self, names: list[str], from_file: bool = False) -> None:
+        self.names, self.from_file = names, from_file
+        self.cache: dict[Hashable, Any] = {}  # what has been learnt of this table's columns
+
+    @abstractmethod
+    def kind(self, name: str) -> Kind: ...
+
+    @abstractmethod
+    def distinct(self, source: Expr) -> Distinct:
+        """The distinct values, in the order that `recode` uses."""
+
+    @abstractmethod
+    def sample(self, columns: Sequence[Expr]) -> Array:
+        """A few hundred rows, as (columns, rows), to choose shifts by."""
+
+    @abstractmethod
+    def sweep(self, jobs: Sequence[Job]) -> list[Sums]:
+        """Run all the jobs in one pass over the rows."""
+
+    @abstractmethod
+    def census(self, ids: Expr, group: Expr, size: int, where: Expr | None) -> Census:
+        """`group` is a code below `size`, or another id column if `size` is 0."""
+
+    def find(self, name: str) -> str | None:
+        """The table's spelling of a column name. A file's headers match in any case and spacing."""
+        if name in self.names:
+            matches = [name] * self.names.count(name)
+        else:
+            matches = [known for known in self.names if self.from_file and _folded(known) == _folded(name)]
+        if len(matches) > 1:
+            raise RegadjustError(f"The table has {len(matches)} columns named {name!r}. Rename all but one.")
+        return matches[0] if matches else None
+
+    def require(self, name: object, role: str, also: Iterable[str] = ()) -> str:
+        if not isinstance(name, str):
+            raise RegadjustError(f"{role} must be the name of one column, not {repr(name)[:60]}.")
+        if (found := self.find(name)) is None:
+            raise RegadjustError(
+                f"The table has no column {name!r} (in {role}). {suggestion(name, [*self.names, *also])}"
+            )
+        return found
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()

@@ -1,0 +1,166 @@
+"""Expressions and kernels on a chunk of rows, in NumPy."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any, Protocol
+
+import numpy as np
+
+from regadjust.arrays import Array
+from regadjust.engines.base import Block, Rows
+from regadjust.engines.expr import ONE, Expr
+
+_ARITHMETIC = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "pow": np.power,
+    **{
+        name: getattr(np, name)
+        for name in "log log1p exp expm1 sqrt abs floor ceil rint sin cos tanh arcsinh minimum maximum".split()
+    },
+}
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    **{name: partial(function, dtype=float) for name, function in _ARITHMETIC.items()},
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "not": np.logical_not,
+    "isnan": np.isnan,
+    "where": lambda condition, *values: np.where(condition, *(np.asarray(v, dtype=float) for v in values)),
+}
+
+
+class Source(Protocol):
+    def numbers(self, name: str) -> Array: ...
+
+    def recoded(self, recoding: Expr) -> tuple[Array, Array | None]:
+        """A code for each row, and the table to read at it, if the code is not already the answer."""
+
+
+class Chunk:
+    """The rows `window` of a source, or those at `index` within it."""
+
+    def __init__(self, source: Source, window: slice, size: int, index: Array | None = None) -> None:
+        self.source, self.window, self.index, self.size = source, window, index, size
+        self._known: dict[Expr, Any] = {}
+
+    def at(self, index: Array) -> "Chunk":
+        return Chunk(self.source, self.window, len(index), index)
+
+    def _part(self, values: Array) -> Array:
+        values = values[self.window]
+        if self.index is None:
+            return values
+        return values.take(self.index) if values.flags.c_contiguous else values[self.index]
+
+    def value(self, expr: Expr) -> Any:
+        op, args = expr.op, expr.args
+        if op == "column":
+            return self._part(self.source.numbers(args[0]))
+        if op == "constant":
+            # A NumPy float64 makes float32 columns compare and combine in double precision.
+            return int(args[0]) if args[0].is_integer() and abs(args[0]) < 100 else np.float64(args[0])
+        if op == "stored":
+            return self._part(args[0].array)
+        if expr not in self._known:
+            self._known[expr] = self._computed(expr)
+        return self._known[expr]
+
+    def _computed(self, expr: Expr) -> Any:
+        op, args = expr.op, expr.args
+        if op == "recode":
+            codes, table = self.source.recoded(expr)
+            return self._part(codes) if table is None else table.take(self._part(codes))
+        if op == "lookup":
+            return args[1].array.take(self.value(args[0]))
+        if op == "pair":
+            return np.multiply(self.value(args[0]), args[2], dtype=np.intp) + self.value(args[1])
+        return OPERATIONS[op](*map(self.value, args))
+
+    def floats(self, expr: Expr) -> Array:
+        values = np.asarray(self.value(expr), dtype=float)
+        return values if values.ndim else np.full(self.size, values)
+
+    def matrix(self, columns: tuple[Expr, ...], shift: tuple[float, ...]) -> Array:
+        z = np.empty((len(columns), self.size))
+        for row, expr, by in zip(z, columns, shift, strict=True):
+            if expr is ONE:
+                row.fill(1 - by)
+                continue
+            values = self.value(expr)
+            if 2**53 < abs(by) < 2**62 and getattr(values, "dtype", None) == np.int64:
+                row[:] = values - int(by)  # nanosecond timestamps have more digits than a float
+            else:
+                np.subtract(values, by, out=row, dtype=float)
+        return z
+
+    def cells(self, block: Block) -> list[tuple[int, Array]]:
+        """The positions of the chunk's analysed rows, cell by cell."""
+        cell = np.broadcast_to(self.value(block.cell), self.size)
+        if block.where is not None:
+            cell = np.where(self.value(block.where), cell, -1)
+        if block.cells <= 4:
+            indices = [(cell == code).nonzero()[0] for code in range(block.cells)]
+        else:
+            cell = cell.astype(np.min_scalar_type(-block.cells - 1))  # narrow codes get a radix sort
+            order = cell.argsort(kind="stable")
+            bounds = cell.take(order).searchsorted(np.arange(block.cells + 1))
+            indices = [order[start:end] for start, end in pairwise(bounds)]
+        return [(code, index) for code, index in enumerate(indices) if len(index)]
+
+    def rows(self, block: Block, cell: int | Array) -> "ArrayRows":
+        weight, count = (None if expr is None else self.floats(expr) for expr in (block.weight, block.count))
+        return ArrayRows(self.matrix(block.columns, block.shift), cell, weight, count, self.value)
+
+
+class ArrayRows(Rows):
+    def __init__(
+        self,
+        z: Array,
+        cell: int | Array,
+        weight: Array | None = None,
+        count: Array | None = None,
+        value: Callable[[Expr], Any] = NotImplemented,
+    ) -> None:
+        self.z, self.cell, self.weight, self.count, self._value = z, cell, weight, count, value
+
+    def linear(self, maps: Array, z: Array) -> Array:
+        if isinstance(self.cell, int):
+            return np.asarray(np.dot(maps[self.cell], z))
+        mapped = np.empty((maps.shape[1], z.shape[1]))
+        for cell, matrix in enumerate(maps):
+            index = (self.cell == cell).nonzero()[0]
+            mapped[:, index] = np.dot(matrix, z.take(index, axis=1))
+        return mapped
+
+    def lookup(self, table: Array, code: Expr) -> Array:
+        return np.asarray((table if table.ndim == 2 else table[self.cell]).take(self._value(code), axis=1))
+
+    def inverse_root(self, values: Array, floor: float) -> Array:
+        if values.min() > floor:
+            return np.asarray(1 / np.sqrt(values))
+        return np.asarray(1 / np.sqrt(np.where(values > floor, values, np.inf)))
+
+    def squares(self, values: Array) -> Array:
+        return np.asarray(np.einsum("in,in->n", values, values))
+
+    def gram(self, left: Array, right: Array) -> Array:
+        return np.asarray(np.dot(left, right.T))  # unlike matmul, dot frees the GIL for a small result
+
+    def dots(self, left: Array, right: Array) -> Array:
+        return np.asarray(np.vecdot(left, right))
+
+    def sums(self, values: Array) -> Array:
+        return np.asarray(values.sum(1))
+
+    def totals(self, values: Array, code: Expr, size: int) -> Array:
+        codes = np.asarray(self._value(code), dtype=np.intp)
+        return np.array([np.bincount(codes, row, size) for row in values])

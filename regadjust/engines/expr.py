@@ -1,0 +1,133 @@
+"""Lazy columns. An `Expr` says how to compute a value for each row; every engine can carry that out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from regadjust.arrays import Array
+
+LOGICAL = frozenset(["lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "isnan"])
+
+
+class Payload:
+    """An array inside an expression, compared by identity."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+
+class Expr:
+    """An operation on other expressions. Equal expressions are computed once in a sweep."""
+
+    __slots__ = ("_hash", "args", "op")
+
+    def __init__(self, op: str, *args: Any) -> None:
+        self.op, self.args = op, args
+        self._hash = hash((op, args))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        same_hash = isinstance(other, Expr) and self._hash == other._hash
+        return same_hash and (self.op, self.args) == (other.op, other.args)  # type: ignore[attr-defined]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expr, (self.op, *self.args)
+
+    def __add__(self, other: Any) -> "Expr":
+        return apply("add", self, other)
+
+    def __sub__(self, other: Any) -> "Expr":
+        return apply("sub", self, other)
+
+    def __mul__(self, other: Any) -> "Expr":
+        return apply("mul", self, other)
+
+    def __truediv__(self, other: Any) -> "Expr":
+        return apply("div", self, other)
+
+    def __rsub__(self, other: Any) -> "Expr":
+        return apply("sub", other, self)
+
+    def __rtruediv__(self, other: Any) -> "Expr":
+        return apply("div", other, self)
+
+    def __and__(self, other: Any) -> "Expr":
+        return apply("and", self, other)
+
+    def __or__(self, other: Any) -> "Expr":
+        return apply("or", self, other)
+
+    def __invert__(self) -> "Expr":
+        return apply("not", self)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def walk(self) -> Iterator["Expr"]:
+        """Each distinct part once."""
+        seen, pending = {self}, [self]
+        while pending:
+            yield (part := pending.pop())
+            fresh = [arg for arg in dict.fromkeys(part.args) if isinstance(arg, Expr) and arg not in seen]
+            seen.update(fresh)
+            pending += fresh
+
+
+def constant(value: float) -> Expr:
+    return Expr("constant", float(value))
+
+
+def apply(op: str, *args: Any) -> Expr:
+    return Expr(op, *(arg if isinstance(arg, Expr) else constant(arg) for arg in args))
+
+
+def column(name: str) -> Expr:
+    """A column of the table. A missing number is NaN."""
+    return Expr("column", name)
+
+
+def stored(values: Array) -> Expr:
+    """A value for each row that was computed in memory."""
+    return Expr("stored", Payload(values))
+
+
+def recode(source: Expr, table: Array) -> Expr:
+    """`table[i]` where `source` has the i-th of its distinct values, and `table[-1]` where it is missing."""
+    return Expr("recode", source, Payload(table))
+
+
+def lookup(code: Expr, table: Array) -> Expr:
+    """`table[code]`, for a whole-number expression."""
+    return Expr("lookup", code, Payload(table))
+
+
+def pair(major: Expr, minor: Expr, minors: int) -> Expr:
+    """One whole-number code for two."""
+    return Expr("pair", major, minor, minors)
+
+
+def codes(table: Array) -> Array:
+    """A table of whole numbers in the narrowest type, which is quickest to compare and sort."""
+    return table.astype(np.min_scalar_type(-int(table.max(initial=0)) - 1))
+
+
+def where(condition: Expr, then: Expr | float, otherwise: Expr | float) -> Expr:
+    return apply("where", condition, then, otherwise)
+
+
+def isnan(value: Expr) -> Expr:
+    return apply("isnan", value)
+
+
+def equals(code: Expr, value: int) -> Expr:
+    return apply("eq", code, value)
+
+
+def both(first: Expr | None, second: Expr | None) -> Expr | None:
+    """Two optional conditions as one."""
+    return first & second if first and second else first or second
+
+
+ONE = constant(1)

@@ -1,0 +1,210 @@
+"""The engine for tables in memory: chunks that fit in cache, on a few threads."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from regadjust.arrays import Array
+from regadjust.data.column import Column, Kind
+from regadjust.data.labels import Distinct, plain
+from regadjust.data.tables import Table
+from regadjust.engines.base import Block, Census, ClusterJob, Clusters, Engine, Job, NeedsRows, RowJob, Sums
+from regadjust.engines.chunk import ArrayRows, Chunk
+from regadjust.engines.clusters import Batch, Layout, within_clusters
+from regadjust.engines.expr import Expr
+from regadjust.engines.threads import in_parallel
+from regadjust.progress import progress
+
+T = TypeVar("T")
+CHUNK_ROWS = 1 << 16
+CHUNK_NUMBERS = 1 << 21
+SAMPLE_ROWS = 256
+
+Part = tuple[int, int, Sums]  # job, cell and that cell's sums over some rows
+
+
+def add_up(jobs: Sequence[Job], parts: Iterable[list[Part]]) -> list[Sums]:
+    totals: list[Sums] = [{} for _ in jobs]
+    for part in parts:
+        for job, cell, sums in part:
+            total = totals[job]
+            for name, value in sums.items():
+                if isinstance(value, list):
+                    total.setdefault(name, []).extend(value)
+                    continue
+                if name not in total:
+                    total[name] = np.zeros((jobs[job].block.cells, *value.shape), dtype=value.dtype)
+                total[name][cell] += value
+    return totals
+
+
+def chunk_rows(jobs: Sequence[Job]) -> int:
+    width = max(len(job.block.columns) + job.width for job in jobs)
+    groups = max(job.groups if isinstance(job, RowJob) else 0 for job in jobs)
+    return max(min(CHUNK_ROWS, max(CHUNK_NUMBERS // width, 1024)), min(2 * groups, 8 * CHUNK_ROWS))
+
+
+def run_row_jobs(jobs: Sequence[tuple[int, RowJob]], chunk: Chunk) -> list[Part]:
+    """Jobs that split rows alike share the split, and jobs with one block share its columns."""
+    parts, splits = [], {}
+    by_block: dict[Any, list[tuple[int, RowJob]]] = {}
+    for position, job in jobs:
+        by_block.setdefault(job.block, []).append((position, job))
+    for block, sharing in by_block.items():
+        split = (block.cell, block.where)
+        if split not in splits:
+            splits[split] = chunk.cells(block)
+        for cell, index in splits[split]:
+            rows = chunk.at(index).rows(block, cell)
+            parts += [(position, cell, job.kernel(rows)) for position, job in sharing]
+    return parts
+
+
+class MemoryEngine(Engine):
+    def __init__(self, table: Table) -> None:
+        super().__init__(table.names, table.from_file)
+        self.table, self.rows = table, table.rows
+        self._columns: dict[str | Expr, Column] = {}
+
+    def column(self, source: Expr | str) -> Column:
+        key = source.args[0] if isinstance(source, Expr) and source.op == "column" else source
+        if key not in self._columns:
+            if isinstance(key, str):
+                self._columns[key] = self.table.column(key)
+            else:
+                self._columns[key] = Column(key.op, self.collect(key))
+        return self._columns[key]
+
+    def numbers(self, name: str) -> Array:
+        return self.column(name).numbers
+
+    def recoded(self, recoding: Expr) -> tuple[Array, Array | None]:
+        column, table = self.column(recoding.args[0]), recoding.args[1].array
+        codes, values = column.coded
+        if len(table) != len(values) + 1:  # the codes have gaps
+            table = np.append(table[(column.tally > 0).cumsum() - 1], table[-1])
+        elif len(table) < 100 and table.dtype.kind == "i" and table.tolist() == [*range(len(values)), -1]:
+            return codes, None
+        return codes, table
+
+    def kind(self, name: str) -> Kind:
+        return self.column(name).kind
+
+    def distinct(self, source: Expr) -> Distinct:
+        return self.column(source).distinct
+
+    def sample(self, columns: Sequence[Expr]) -> Array:
+        window = slice(0, self.rows, -(-self.rows // SAMPLE_ROWS))
+        chunk = Chunk(self, window, len(range(self.rows)[window]))
+        return chunk.matrix(tuple(columns), (0.0,) * len(columns))
+
+    def map_rows(self, block: Block, function: Callable[[ArrayRows], Array]) -> Array:
+        """A function's columns for every row of the table, NaN where the row is not analysed."""
+        mapped = None
+        for at in range(0, self.rows, CHUNK_ROWS):
+            chunk = Chunk(self, slice(at, at + CHUNK_ROWS), min(CHUNK_ROWS, self.rows - at))
+            for cell, index in chunk.cells(block):
+                values = function(chunk.at(index).rows(block, cell))
+                mapped = np.full((len(values), self.rows), np.nan) if mapped is None else mapped
+                mapped[:, at + index] = values
+        assert mapped is not None
+        return mapped
+
+    def collect(self, value: Expr) -> Array:
+        """One value for each row."""
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(Chunk(self, slice(None), self.rows).value(value), self.rows)
+
+    def _analysed(self, value: Expr, where: Expr | None, is_id: bool = False) -> Array:
+        values = self.column(value).coded[0] if is_id else self.collect(value)
+        return values if where is None else values[self.collect(where).astype(bool, copy=False)]
+
+    def census(self, ids: Expr, group: Expr, size: int, where: Expr | None) -> Census:
+        key = ("census", ids, group, size, where)
+        if key not in self.cache:
+            values = self.column(ids).coded[1]
+            id_codes, groups = self._analysed(ids, where, True), self._analysed(group, where, not size)
+            self.cache[key] = census_of(id_codes, values, groups, size)
+        return self.cache[key]  # type: ignore[no-any-return]
+
+    def sweep(self, jobs: Sequence[Job]) -> list[Sums]:
+        row_jobs = [(position, job) for position, job in enumerate(jobs) if isinstance(job, RowJob)]
+        by_layout: dict[Any, list[tuple[int, ClusterJob]]] = {}
+        for position, job in enumerate(jobs):
+            if isinstance(job, ClusterJob):
+                key = (job.cluster, job.block.cell if job.nested else None, job.block.where)
+                by_layout.setdefault(key, []).append((position, job))
+
+        def parts() -> Iterable[list[Part]]:
+            if row_jobs:
+                size = chunk_rows([job for _, job in row_jobs])
+                starts = range(0, self.rows, size)
+                chunks = [Chunk(self, slice(at, at + size), min(size, self.rows - at)) for at in starts][::-1]
+                yield from self._each(lambda chunk: run_row_jobs(row_jobs, chunk), chunks)
+            for key, sharing in by_layout.items():
+                yield from self._cluster_parts(self._layout(*key), sharing)
+
+        return add_up(jobs, parts())
+
+    def _each(self, work: Callable[[T], list[Part]], items: list[T]) -> Iterable[list[Part]]:
+        total = len(items)
+        consumed = (items.pop() for _ in range(total))  # a finished chunk's columns are freed
+        if total == 1 or self.rows < CHUNK_ROWS // 4:
+            return map(work, consumed)
+        return progress(in_parallel(work, consumed), "Sweeping rows", total)
+
+    def _layout(self, cluster: Expr, cell: Expr | None, where: Expr | None) -> Layout:
+        return Layout(
+            self._analysed(cluster, where, True),
+            len(self.column(cluster).coded[1]),
+            None if cell is None else self._analysed(cell, where),
+            None if where is None else self.collect(where).nonzero()[0],
+        )
+
+    def _cluster_parts(self, layout: Layout, jobs: list[tuple[int, ClusterJob]]) -> Iterable[list[Part]]:
+        def work(batch: Batch) -> list[Part]:
+            return [
+                (position, batch.cell, job.reduce(clusters))
+                for (position, job), clusters in zip(
+                    jobs, self.gather(batch, [job for _, job in jobs]), strict=True
+                )
+            ]
+
+        width = max(len(job.block.columns) for _, job in jobs) + max(job.width for _, job in jobs)
+        batches = layout.batches(chunk_rows([job for _, job in jobs]), max(1, 2 * CHUNK_NUMBERS // width**2))
+        return self._each(work, list(batches)[::-1])
+
+    def gather(self, batch: Batch, jobs: Sequence[ClusterJob]) -> Iterable[Clusters]:
+        chunk = Chunk(self, slice(None), len(batch.rows), batch.rows)
+        block = None
+        for job in jobs:
+            if job.block != block:
+                block = job.block
+                rows = chunk.rows(block, batch.cell if job.nested else chunk.value(block.cell))
+            yield Clusters(batch.cell, batch.ids, *within_clusters(*job.kernel(rows), batch.sizes))
+
+
+def in_memory(engine: Engine, purpose: str) -> MemoryEngine:
+    """The engine, for a step that needs the rows themselves."""
+    if not isinstance(engine, MemoryEngine):
+        raise NeedsRows(purpose)
+    return engine
+
+
+def census_of(ids: Array, values: Any, groups: Array, size: int) -> Census:
+    """`ids` are positions in `values`, or -1 where missing."""
+    missing = int(np.count_nonzero(ids < 0))
+    if missing:
+        ids, groups = ids[ids >= 0], groups[ids >= 0]
+    ids = ids.astype(np.intp, copy=False)
+    group_of = np.full(len(values), -2, dtype=np.result_type(groups.dtype, np.int8))
+    group_of[ids] = groups
+    strays = (group_of.take(ids) != groups).nonzero()[0]
+    homes = group_of[group_of != -2]
+    per_group = np.zeros(0, dtype=int)
+    if size:
+        others = np.unique(ids[strays] * size + groups[strays]) % size
+        per_group = np.bincount(homes, minlength=size) + np.bincount(others, minlength=size)
+    straddler = plain(values[ids[strays[0]]]) if len(strays) else None
+    return Census(len(homes), len(ids), per_group, missing, straddler)

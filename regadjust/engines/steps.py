@@ -1,0 +1,54 @@
+"""Sharing sweeps. A computation is a generator that yields the jobs it needs next and receives their sums.
+
+Written alone, it reads top to bottom. Run `together`, fifty of them make as many passes as one.
+"""
+
+from collections.abc import Generator, Hashable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from regadjust.engines.base import Engine, Job, Sums
+from regadjust.errors import RegadjustError
+
+T = TypeVar("T")
+Steps = Generator[list[Job], list[Sums], T]
+
+
+def run(engine: Engine, steps: Steps[T]) -> T:
+    sums: Any = None
+    with np.errstate(all="ignore"):  # what is not finite is found in the sums and refused by name
+        while True:
+            try:
+                jobs = steps.send(sums)
+            except StopIteration as done:
+                return done.value  # type: ignore[no-any-return]
+            keys: list[Hashable] = [job if job.key is None else (job.block, job.key) for job in jobs]
+            unique = dict(zip(keys, jobs, strict=True))
+            results = dict(zip(unique, engine.sweep(list(unique.values())), strict=True))
+            sums = [results[key] for key in keys]
+
+
+def together(computations: Iterable[Steps[T]]) -> Steps[list[T]]:
+    running = dict(enumerate(computations))
+    results: list[Any] = [None] * len(running)
+    replies: dict[int, Any] = dict.fromkeys(running)
+    while True:
+        requests = {}
+        for index, reply in replies.items():
+            try:
+                requests[index] = running[index].send(reply)
+            except StopIteration as done:
+                results[index] = done.value
+        if not requests:
+            return results
+        sums = iter((yield [job for jobs in requests.values() for job in jobs]))
+        replies = {index: [next(sums) for _ in jobs] for index, jobs in requests.items()}
+
+
+def attempt(steps: Steps[T]) -> Steps[T | RegadjustError]:
+    """The result or the refusal, so that one refused fit spoils no other."""
+    try:
+        return (yield from steps)
+    except RegadjustError as refusal:
+        return refusal

@@ -1,0 +1,67 @@
+"""Chunks on a few threads, with BLAS held to one thread meanwhile: its own pool is slow on thin matrices."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+R = TypeVar("R")
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+WORKERS = min(_CORES, 8)
+
+
+@cache
+def _controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+class _SingleBlas:
+    """The setting is process-wide, so the first caller sets it and the last one restores it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._limit: Any = None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._limit = _controller().limit(limits=1, user_api="blas")
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limit.restore_original_limits()
+
+
+single_blas = _SingleBlas().held
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Results in order, so sums repeat exactly, and few items ahead, so memory is bounded and Ctrl-C is quick."""
+
+    def quietly(item: T) -> R:
+        with np.errstate(all="ignore"):
+            return work(item)
+
+    pending: deque[Future[R]] = deque()
+    with single_blas(), ThreadPoolExecutor(WORKERS) as pool:
+        for item in items:
+            pending.append(pool.submit(quietly, item))
+            if len(pending) > 2 * WORKERS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

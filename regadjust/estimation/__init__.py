@@ -1,0 +1,1 @@
+"""The statistics, on small matrices. docs/mathematics.md uses the same symbols."""

@@ -1,0 +1,140 @@
+"""The centre of the package: adjusted arm means, their covariance, and what follows from the two."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from regadjust.arrays import Array
+from regadjust.errors import require_between, require_choice
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is tested, and how sure the intervals are."""
+
+    target: str = "population"
+    alpha: float = 0.05
+    alternative: str = "two-sided"
+    margin: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_choice("target", self.target, ("population", "sample"))
+        require_choice("alternative", self.alternative, ("two-sided", "greater", "less"))
+        require_between("alpha", self.alpha, 0, 0.5 + 1e-12, 0.05)
+        require_between("margin", self.margin, -math.inf, math.inf, -0.5)
+
+    def critical(self, df: float) -> float:
+        return -float(special.stdtrit(df, self.alpha / (2 if self.alternative == "two-sided" else 1)))
+
+    def p_value(self, statistic: float, df: float) -> float:
+        if self.alternative == "two-sided":
+            return 2 * float(special.stdtr(df, -abs(statistic)))
+        return float(special.stdtr(df, -statistic if self.alternative == "greater" else statistic))
+
+    def bounds(self, low: float, high: float) -> tuple[float, float]:
+        """A one-sided test bounds the effect on one side."""
+        if math.isnan(low):
+            return low, high
+        return (
+            -math.inf if self.alternative == "less" else low,
+            math.inf if self.alternative == "greater" else high,
+        )
+
+
+@dataclass(frozen=True)
+class ArmMeans:
+    """[control mean, effect of arm 1, ...] for each outcome in turn."""
+
+    value: Array
+    sample: Array  # covariance given the covariates
+    population: Array  # covariance that counts the covariate means as estimates
+    df: Array  # (arms, arms)
+
+    @property
+    def arms(self) -> int:
+        return len(self.df)
+
+    @property
+    def to_levels(self) -> Array:
+        """The map from [control, effects] to the mean of each arm."""
+        levels = np.eye(self.arms)
+        levels[:, 0] = 1
+        return levels
+
+    def covariance(self, target: str) -> Array:
+        return self.sample if target == "sample" else self.population
+
+    def mapped(self, value: Array, jacobian: Array) -> "ArmMeans":
+        """The delta method."""
+        sample, population = (jacobian @ part @ jacobian.T for part in (self.sample, self.population))
+        return ArmMeans(value, sample, population, self.df)
+
+    def variance(self, a: int, b: int, target: str) -> float:
+        weights = self._difference(a, b)
+        return float(weights @ self.covariance(target) @ weights)
+
+    def _difference(self, a: int, b: int) -> Array:
+        weights = np.zeros(len(self.value))
+        weights[a], weights[b], weights[0] = 1, -1, 0
+        return weights
+
+    def effect(self, a: int, b: int, question: Question) -> dict[str, Any]:
+        """Arm a less arm b, with its test, interval and lift."""
+        df = float(self.df[a, b])
+        critical = question.critical(df)
+        weights = np.zeros((2, len(self.value)))
+        weights[0], weights[1, [0, b]] = self._difference(a, b), 1
+        estimate, base = (weights @ self.value).tolist()
+        variance = self.variance(a, b, question.target)
+        error = math.sqrt(variance) if variance > 0 else math.nan
+        statistic = (estimate - question.margin) / error
+        low, high = question.bounds(estimate - critical * error, estimate + critical * error)
+        lift_low, lift_high = fieller(estimate, base, weights @ self.population @ weights.T, critical)
+        lift = estimate / base if base > 0 and math.isfinite(lift_low) else math.nan
+        known = not math.isnan(lift + error)
+        lift_low, lift_high = question.bounds(lift_low, lift_high) if known else (math.nan, math.nan)
+        return {
+            "estimate": estimate,
+            "std_error": error,
+            "statistic": statistic,
+            "df": df,
+            "p_value": question.p_value(statistic, df),
+            "conf_low": low,
+            "conf_high": high,
+            "lift": lift,
+            "lift_low": lift_low,
+            "lift_high": lift_high,
+        }
+
+
+def fieller(top: float, bottom: float, covariance: Array, critical: float) -> tuple[float, float]:
+    """The ratios r at which top - r bottom is within `critical` errors of zero; unbounded if bottom may be 0."""
+    (v_top, v_both), (_, v_bottom) = (covariance * critical**2).tolist()
+    clear = bottom**2 - v_bottom
+    if not clear > 0:
+        return -math.inf, math.inf
+    # Solved for the step from top / bottom, which cancels no digits when the interval is narrow.
+    ratio = top / bottom
+    lean = ratio * v_bottom - v_both
+    reach = math.sqrt(max(lean**2 + clear * (v_top - 2 * ratio * v_both + ratio**2 * v_bottom), 0))
+    return ratio + (lean - reach) / clear, ratio + (lean + reach) / clear
+
+
+def joint_test(
+    values: Array, covariance: Array, df: float, *, hotelling: bool
+) -> tuple[float, int, float, float]:
+    """Wald's test that all values are zero: F, its two degrees of freedom, and the p-value.
+
+    `df` is that of one variance. Hotelling's scaling allows for having estimated a whole matrix of them.
+    """
+    scale = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
+    q = len(values)
+    spread, directions = np.linalg.eigh(covariance / np.outer(scale, scale))
+    left = df - q + 1 if hotelling else df
+    if not (spread[0] > 1e-10 and left > 0):
+        return math.nan, q, math.nan, math.nan
+    statistic = float(((directions.T @ (values / scale)) ** 2 / spread).sum()) * left / (df * q)
+    return statistic, q, left, float(special.fdtrc(q, left, statistic))

@@ -1,0 +1,111 @@
+"""The regression behind every analysis, and its adjusted arm means as linear maps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from regadjust.arrays import Array
+from regadjust.estimation.least_squares import Solution, solve
+from regadjust.estimation.moments import Moments
+
+
+@dataclass(frozen=True)
+class Regression:
+    """y - offset on [arm dummies, common covariates, arm dummies x centred covariates]. All are maps of z.
+
+    Arm means are held as [control mean, effect of arm 1, ...], so that no effect is a small difference of
+    large numbers.
+    """
+
+    moments: Moments
+    under: Array  # (arms, p, K): the regressors, were the row in each arm
+    outcome: Array  # (outcomes, K)
+    offset: Array  # (cells, outcomes, K): CUPED's theta (x - mean x)
+    solution: Solution
+
+    @classmethod
+    def fit(cls, moments: Moments, under: Array, outcome: Array, offset: Array) -> "Regression":
+        solution = solve(moments, under[np.arange(len(offset)) % len(under)], outcome - offset)
+        return cls(moments, under[:, solution.kept], outcome, offset, solution)
+
+    @property
+    def arms(self) -> int:
+        return len(self.under)
+
+    @cached_property
+    def x(self) -> Array:
+        """(cells, p, K): the regressors of each cell."""
+        return np.asarray(self.under[np.arange(len(self.offset)) % self.arms])
+
+    @cached_property
+    def x_mean(self) -> Array:
+        return np.asarray(self.solution.level_weight @ self.solution.x_mean / self.moments.total_weight)
+
+    @property
+    def parameters(self) -> int:
+        return len(self.solution.beta) + int(np.count_nonzero(self.solution.level_weight))
+
+    @cached_property
+    def steps(self) -> Array:
+        """(arms, p, K): the regressors under control, then their change under each other arm."""
+        return np.concatenate([self.under[:1], self.under[1:] - self.under[0]])
+
+    @cached_property
+    def gradient(self) -> Array:
+        """(p + 1, arms): the arm means' weights on beta, and lastly on the mean outcome."""
+        gradient = np.zeros((self.under.shape[1] + 1, self.arms))
+        gradient[:-1] = (self.steps @ self.moments.grand_mean).T
+        gradient[:-1, 0] -= self.x_mean
+        gradient[-1, 0] = 1
+        return gradient
+
+    @cached_property
+    def means(self) -> Array:
+        """(outcomes, arms): the control mean and the effects."""
+        means = (self.gradient[:-1].T @ self.solution.beta).T
+        means[:, 0] += self.outcome @ (self.moments.grand_mean + self.moments.shift)
+        return np.asarray(means)
+
+    @cached_property
+    def alpha(self) -> Array:
+        """(levels, outcomes): each level's intercept."""
+        return np.asarray(self.solution.y_mean - self.solution.x_mean @ self.solution.beta)
+
+    @cached_property
+    def residual(self) -> Array:
+        """(cells, outcomes, K): the residual, before alpha is taken off."""
+        return np.asarray(self.outcome - self.offset - self.solution.beta.T @ self.x)
+
+    @cached_property
+    def spread(self) -> Array:
+        """(cells, outcomes, arms, K): a row's prediction less its mean over rows, before alpha is added."""
+        spread = np.repeat((self.solution.beta.T @ self.steps).transpose(1, 0, 2)[None], len(self.offset), 0)
+        spread[:, :, 0] += self.offset
+        spread[:, :, 0, 0] -= (
+            self.outcome @ self.moments.grand_mean + self.gradient[:-1, 0] @ self.solution.beta
+        )
+        spread[:, :, 1:, 0] = 0
+        spread[:, :, 1:, 0] -= spread[:, :, 1:] @ self.moments.grand_mean
+        return spread
+
+
+def regressors(arms: int, common: Array, interacted: Array, mean: Array) -> Array:
+    """`Regression.under`, from maps of the covariates with a common slope and with a slope for each arm."""
+    others, slopes = arms - 1, len(interacted)
+    under = np.zeros((arms, others + len(common) + others * slopes, len(mean)))
+    under[:, others : others + len(common)] = common
+    centred = interacted.copy()
+    centred[:, 0] -= interacted @ mean
+    for arm in range(1, arms):
+        under[arm, arm - 1, 0] = 1
+        under[arm, others + len(common) + arm - 1 :: others] = centred
+    return under
+
+
+def slope(moments: Moments, covariates: Array, controls: Array, outcome: Array) -> tuple[Array, Array]:
+    """CUPED's theta, (outcomes, covariates), after partialling out `controls`, and which are not redundant."""
+    cells = len(moments.weight)
+    x = np.concatenate([controls, covariates])
+    solution = solve(moments, np.repeat(x[None], cells, 0), np.repeat(outcome[None], cells, 0))
+    return solution.all_beta[len(controls) :].T, solution.kept[len(controls) :]

@@ -1,0 +1,127 @@
+"""The front door: holds the design and hands each question to its analysis."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from regadjust.analyses import rows
+from regadjust.analyses.compare import Comparison, compare_formulas, compare_methods
+from regadjust.analyses.fit import Fit, fit
+from regadjust.data.files import read_table
+from regadjust.data.tables import as_table
+from regadjust.engines.memory import MemoryEngine
+from regadjust.engines.steps import Steps, run
+from regadjust.estimation.means import Question
+from regadjust.formula.parser import parse
+from regadjust.model.design import Declaration, Design, declare
+
+T = TypeVar("T")
+
+
+class Experiment:
+    """A randomised experiment: its data and its design, declared once.
+
+    Args:
+        data: A pandas, Polars or Arrow table, or the path of a file. Never modified.
+        treatment: The column that names each row's arm.
+        control: The control arm. By default `False`, the smallest number, or the one label that says so.
+        unit: The id of what was randomised. If a unit has several rows, errors are clustered on it.
+        cluster: Cluster the errors here. It holds whole units, and the arm may vary inside it.
+        missing_outcome: What an empty outcome means: `"error"`, `"drop"` or `"zero"`.
+        context: Functions and constants that formulas may name.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        *,
+        treatment: str,
+        control: Any = None,
+        unit: str | None = None,
+        cluster: str | None = None,
+        missing_outcome: str = "error",
+        context: Mapping[str, Any] | None = None,
+    ) -> None:
+        declared = Declaration(
+            treatment=treatment,
+            control=control,
+            unit=unit,
+            cluster=cluster,
+            missing_outcome=missing_outcome,
+            context=context,
+        )
+        table = as_table(read_table(data) if isinstance(data, str | os.PathLike) else data)
+        self._design = declare(MemoryEngine(table), declared)
+
+    @property
+    def arms(self) -> tuple[Any, ...]:
+        """The arms, control first."""
+        return tuple(self._design.arms)
+
+    def __repr__(self) -> str:
+        return f"Experiment(treatment={self._design.treatment!r}, arms={self.arms!r})"
+
+    def _run(self, analysis: Callable[[Design], Steps[T]]) -> T:
+        return run(self._design.engine, analysis(self._design))
+
+    def fit(
+        self,
+        formula: str,
+        *,
+        se: str | None = None,
+        target: str = "population",
+        alpha: float = 0.05,
+        alternative: str = "two-sided",
+        margin: float = 0,
+    ) -> Fit:
+        """Estimate each arm's average effect against the control.
+
+        Args:
+            formula: Such as `"revenue ~ variant * pre_revenue"`.
+            se: `"classical"`, `"HC0"` to `"HC3"`, or `"CR0"` to `"CR3"`. By default HC2, or CR2 with clusters.
+            target: `"population"` counts the covariate means as estimates; `"sample"` holds them fixed.
+            alpha: One minus the confidence level.
+            alternative: `"two-sided"`, `"greater"` or `"less"`.
+            margin: The effect under the null hypothesis, in the outcome's units.
+        """
+        parsed, question = parse(formula), Question(target, alpha, alternative, margin)
+        return self._run(lambda design: fit(design, parsed, se, question))
+
+    def compare(
+        self,
+        formula: str | Mapping[str, str],
+        *,
+        se: str | None = None,
+        target: str = "population",
+        alpha: float = 0.05,
+        alternative: str = "two-sided",
+        margin: float = 0,
+    ) -> Comparison:
+        """Set unadjusted, CUPED, ANCOVA and Lin side by side, or the formulas of a dict by name.
+
+        The options are those of `fit`.
+        """
+        question = Question(target, alpha, alternative, margin)
+        if isinstance(formula, Mapping):
+            named = {str(name): parse(text) for name, text in formula.items()}
+            return self._run(lambda design: compare_formulas(design, named, se, question))
+        parsed = parse(formula)
+        return self._run(lambda design: compare_methods(design, parsed, se, question))
+
+    def adjusted(self, formula: str) -> pd.Series:
+        """Each row's outcome less what its covariates predict. Its arm means are the adjusted means.
+
+        The series has the table's rows and index, with NaN for rows that were left out.
+        """
+        parsed = parse(formula)
+        return self._run(lambda design: rows.adjusted(design, parsed))
+
+    def to_statsmodels(self, formula: str, *, se: str | None = None) -> Any:
+        """The same regression as statsmodels results, for its diagnostics.
+
+        The treatment's coefficients are the effects, with the errors of `target="sample"`.
+        """
+        parsed = parse(formula)
+        return self._run(lambda design: rows.to_statsmodels(design, parsed, se))

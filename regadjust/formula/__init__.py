@@ -1,0 +1,1 @@
+"""Formula text to a description of the model. Nothing here touches data."""

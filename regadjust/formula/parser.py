@@ -1,0 +1,163 @@
+"""Formula text to outcome and terms. formulaic expands the operators; the checks close its silent traps."""
+
+import ast
+import math
+import re
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from regadjust.errors import RegadjustError
+from regadjust.formula.syntax import STRINGS, Factor, Names
+
+MAX_CHARACTERS = 20_000
+MAX_TERMS = 1_000
+MAX_BRACKETS = 20
+
+Term = tuple[Factor, ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    outcome: Factor
+    terms: tuple[Term, ...]
+    absorbed: Factor | None = None  # y ~ t | absorbed
+    took: Factor | None = None  # y ~ [took ~ t]
+
+    @cached_property
+    def factors(self) -> list[Factor]:
+        right = dict.fromkeys(factor for term in self.terms for factor in term)
+        return [factor for factor in (self.outcome, *right, self.absorbed, self.took) if factor]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for factor in self.factors for name in factor.names))
+
+
+def parse(text: object) -> Formula:
+    if not isinstance(text, str):
+        raise RegadjustError(f"A formula is text, such as 'y ~ variant + x', not a {type(text).__name__}.")
+    _check_length(text)
+    return _parse(text)
+
+
+def parse_terms(text: object) -> tuple[Term, ...]:
+    """The right side of a formula alone."""
+    if not isinstance(text, str):
+        raise RegadjustError(f"A term is text, such as 'np.log1p(x)', not a {type(text).__name__}.")
+    _check_length(text)
+    names = Names()
+    return _terms(names.hide(text), names)
+
+
+def _check_length(text: str) -> None:
+    if len(text) > MAX_CHARACTERS:
+        raise RegadjustError(f"The formula has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}.")
+
+
+@lru_cache(maxsize=512)
+def _parse(text: str) -> Formula:
+    names = Names()
+    sides = _split(names.hide(text), "~")
+    if len(sides) != 2 or not sides[0].strip() or not sides[1].strip():
+        raise RegadjustError(f"{text[:200]!r} needs an outcome, one ~ and terms, as in 'y ~ variant + x'.")
+    right, *absorbed = _split(sides[1], "|")
+    if len(absorbed) > 1 or (absorbed and len(_split(absorbed[0], "+*:/")) > 1):
+        raise RegadjustError("One factor can be absorbed after |. Write any other as + C(name) before the |.")
+    took = None
+    if first_stage := re.search(r"\[([^\[\]~]+)~([^\[\]~]+)\]", _masked(right)):
+        took = names.factor(right[slice(*first_stage.span(1))])
+        right = right[: first_stage.start()] + right[slice(*first_stage.span(2))] + right[first_stage.end() :]
+    outcome = _outcome(sides[0], names)
+    return Formula(text, outcome, _terms(right, names), names.factor(absorbed[0]) if absorbed else None, took)
+
+
+def _masked(text: str) -> str:
+    return STRINGS.sub(lambda match: "_" * len(match[0]), text)
+
+
+def _split(text: str, marks: str) -> list[str]:
+    """Split at the marks that stand outside brackets and strings."""
+    depth, cuts = 0, [-1]
+    for position, character in enumerate(_masked(text)):
+        depth += (character in "([{") - (character in ")]}")
+        if depth > MAX_BRACKETS:
+            raise RegadjustError(f"The formula nests brackets over {MAX_BRACKETS} deep. Simplify it.")
+        if depth == 0 and character in marks:
+            cuts.append(position)
+    return [text[start + 1 : end] for start, end in zip(cuts, [*cuts[1:], len(text)], strict=True)]
+
+
+def _outcome(left: str, names: Names) -> Factor:
+    if braced := re.fullmatch(r"\s*\{(.*)\}\s*", left, re.DOTALL):
+        left = f"I({braced[1]})"
+    outcome = names.factor(left)
+    if isinstance(outcome.node, ast.BinOp):
+        a, b = ast.unparse(outcome.node.left), ast.unparse(outcome.node.right)
+        other = {
+            ast.Div: f" For a ratio of sums write ratio({a}, {b}).",
+            ast.Sub: f" For a change score write {a} ~ treatment + offset({b}).",
+            ast.Add: " For several outcomes use scorecard.",
+        }.get(type(outcome.node.op), "")
+        raise RegadjustError(
+            f"{outcome.text!r} on the left of ~ is ambiguous. For each row's value write "
+            f"I({outcome.text}).{other}"
+        )
+    return outcome
+
+
+def _terms(right: str, names: Names) -> tuple[Term, ...]:
+    from formulaic.parser import DefaultFormulaParser
+
+    _split(right, "")
+    right = re.sub(r"[\r\n]", " ", right)
+    try:
+        tree = DefaultFormulaParser().get_ast(right)
+        if _most_terms(tree, names) > MAX_TERMS + 1:
+            raise RegadjustError(f"The formula expands to over {MAX_TERMS:,} terms. Use fewer interactions.")
+        expanded = list(tree.to_terms())
+    except RegadjustError:
+        raise
+    except Exception as error:  # formulaic raises many types at malformed text
+        reason = names.reveal(str(error).partition("\n")[0])[:200]
+        raise RegadjustError(
+            f"The terms {names.reveal(right).strip()[:200]!r} cannot be read: {reason} Join terms with + and "
+            "*, and put a name with spaces or signs in backticks."
+        ) from error
+    terms = [
+        tuple(names.factor(factor.expr) for factor in term.factors) for term in expanded if str(term) != "1"
+    ]
+    for factor in (factor for term in terms for factor in term if isinstance(factor.node, ast.Constant)):
+        raise RegadjustError(
+            f"{factor.text} is not a term. Put arithmetic inside I(), and names in backticks."
+        )
+    return tuple(sorted(terms, key=len))
+
+
+def _most_terms(node: Any, names: Names) -> float:
+    """An upper bound on the terms of a parsed tree, found before they are multiplied out."""
+    total = 0.0
+    while getattr(node, "args", None) and node.operator.symbol in "+-":  # a long sum is a deep tree
+        total += sum(_most_terms(argument, names) for argument in node.args[1:])
+        node = node.args[0]
+    if not hasattr(node, "operator"):
+        return total + 1
+    symbol = node.operator.symbol
+    if symbol in (".", "~", "|"):
+        raise RegadjustError(
+            f"{symbol!r} cannot stand there. Name each covariate, as in 'y ~ variant + x1 + x2'."
+        )
+    left, right = (_most_terms(argument, names) for argument in node.args)
+    if symbol in ("**", "^"):
+        power = str(node.args[1])
+        if left == 1:
+            base = names.reveal(str(node.args[0]))
+            raise RegadjustError(
+                f"{base}{symbol}{power} is not a power in a formula. Write I({base}**{power})."
+            )
+        # formulaic walks every ordered choice of terms, which dwarfs the result at a high power.
+        if not power.isdecimal() or int(power) * math.log(left) > math.log(20 * MAX_TERMS):
+            return math.inf
+        return total + sum(math.comb(int(left), order) for order in range(1, int(power) + 1))
+    return total + (left * right if symbol == ":" else left * right + left + right)

@@ -1,0 +1,1 @@
+"""A formula and a design, bound to a table and turned into sweeps."""

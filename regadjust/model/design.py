@@ -1,0 +1,183 @@
+"""The experiment's design, checked once against the table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from regadjust.arrays import Array
+from regadjust.data.labels import control_position, levels_of
+from regadjust.engines.base import Block, Engine, RowJob, Rows, Sums
+from regadjust.engines.expr import Expr, apply, both, codes, column, isnan, recode
+from regadjust.engines.steps import Steps, run
+from regadjust.errors import RegadjustError, listed, require_choice
+from regadjust.model.values import Labels, column_numbers, labels_of
+
+MAX_ARMS = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declaration:
+    """The arguments of `Experiment`."""
+
+    treatment: str
+    control: Any = None
+    unit: str | None = None
+    cluster: str | None = None
+    strata: str | None = None
+    weights: str | None = None
+    counts: str | None = None
+    split: Mapping[Any, Any] | None = None
+    missing_outcome: str = "error"
+    context: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    declared: Declaration
+    engine: Engine
+    treatment: str
+    arms: list[Any]  # control first
+    arm: Expr
+    where: Expr | None  # the rows that have an arm and some weight
+    unit: str | None
+    cluster: str | None  # what the errors are clustered on
+    strata: Labels | None
+    weight: Expr | None
+    count: Expr | None
+    context: Mapping[str, Any]
+    notes: tuple[str, ...]
+
+    def block(self, columns: Sequence[Expr], where: Expr | None) -> Block:
+        shift = (0.0,) * len(columns)
+        return Block(tuple(columns), shift, self.arm, len(self.arms), where, self.weight, self.count)
+
+
+def arm_sums(block: Block) -> Steps[tuple[Array, Array]]:
+    """Each cell's sums of the columns, (cells, columns): over rows and their repeats, then weighted too."""
+
+    def kernel(rows: Rows) -> Sums:
+        counted = rows.z if rows.count is None else rows.z * rows.count
+        sums = {"counted": rows.sums(counted)}
+        return sums if rows.weight is None else sums | {"weighted": rows.sums(counted * rows.weight)}
+
+    (sums,) = yield [RowJob(block, kernel, "sums")]
+    counted = sums.get("counted", np.zeros((block.cells, len(block.columns))))
+    return counted, sums.get("weighted", counted)
+
+
+def declare(engine: Engine, declared: Declaration) -> Design:
+    require_choice("missing_outcome", declared.missing_outcome, ("error", "drop", "zero"))
+    if not isinstance(declared.context, Mapping | None):
+        raise RegadjustError("context must map names to values, as in context={'my_log': my_log}.")
+    treatment = engine.require(declared.treatment, "treatment=")
+    unit, cluster, strata, weights, counts = (
+        None if (name := getattr(declared, role)) is None else engine.require(name, f"{role}=")
+        for role in ("unit", "cluster", "strata", "weights", "counts")
+    )
+    arms, arm, where, notes = _arms(engine, treatment, declared.control)
+    weight, count = (None if name is None else column_numbers(engine, name) for name in (weights, counts))
+    for role, name, values in (("weights", weights, weight), ("counts", counts, count)):
+        if values is not None and (
+            zeros := _zeros(engine, Block((values,), (0,), arm, len(arms), where), role, name)
+        ):
+            where = both(where, apply("gt", values, 0))
+            notes.append(f"Left out {zeros:,} rows where {name!r} is zero.")
+    blocks = None if strata is None else labels_of(engine, column(strata), strata)
+    return Design(
+        declared=declared,
+        engine=engine,
+        treatment=treatment,
+        arms=arms,
+        arm=arm,
+        where=where,
+        unit=unit,
+        cluster=_clustering(engine, unit, cluster, arm, len(arms), where, repeats=counts is not None),
+        strata=blocks,
+        weight=weight,
+        count=count,
+        context=dict(declared.context or {}),
+        notes=(*notes, *(blocks.levels.notes if blocks else ())),
+    )
+
+
+def _arms(engine: Engine, treatment: str, control: object) -> tuple[list[Any], Expr, Expr | None, list[str]]:
+    distinct = engine.distinct(column(treatment))
+    if not distinct.values and not distinct.missing:
+        raise RegadjustError("The table has no rows. Check the filter or the export that made it.")
+    if (
+        len(distinct.values) > 20 * MAX_ARMS
+        or len((levels := levels_of(distinct, treatment)).labels) > MAX_ARMS
+    ):
+        raise RegadjustError(
+            f"Column {treatment!r} has {len(distinct.values):,} different values; the limit is {MAX_ARMS} arms. "
+            "Set treatment= to the column that names each row's arm."
+        )
+    if len(levels.labels) < 2:
+        found = f"one arm, {levels.labels[0]!r}" if levels.labels else "no arm in any row"
+        raise RegadjustError(
+            f"Column {treatment!r} has {found}. Give rows of a control and at least one other arm."
+        )
+    first = control_position(levels, control, treatment)
+    order = [first, *(position for position in range(len(levels.labels)) if position != first)]
+    arm = recode(column(treatment), codes(np.append(np.argsort(order), -1)[levels.code_of]))
+    notes = list(levels.notes)
+    if levels.missing:
+        notes.append(f"Left out {levels.missing:,} rows with no arm in {treatment!r}.")
+    return (
+        [levels.labels[position] for position in order],
+        arm,
+        apply("ge", arm, 0) if levels.missing else None,
+        notes,
+    )
+
+
+def _zeros(engine: Engine, block: Block, role: str, name: str | None) -> int:
+    """Refuse weights or counts that cannot be such, and count the rows that they switch off."""
+    (values,) = block.columns
+    faults = {
+        "missing": isnan(values),
+        "negative": apply("lt", values, 0),
+        "infinite": apply("gt", values, 1e300),
+    }
+    if role == "counts":
+        faults["fractional"] = apply("ne", values, apply("floor", values))
+    marks = (*faults.values(), apply("eq", values, 0))
+    *found, zeros = run(engine, arm_sums(block._replace(columns=marks, shift=(0,) * len(marks))))[0].sum(0)
+    for fault, rows in zip(faults, found, strict=True):
+        if rows:
+            remedy = " Sampling weights go in weights=." if fault == "fractional" else " Correct those rows."
+            raise RegadjustError(f"{role}={name!r} is {fault} in {rows:,.0f} rows.{remedy}")
+    return int(zeros)
+
+
+def _clustering(
+    engine: Engine,
+    unit: str | None,
+    cluster: str | None,
+    arm: Expr,
+    arms: int,
+    where: Expr | None,
+    *,
+    repeats: bool,
+) -> str | None:
+    for role, name in (("unit", unit), ("cluster", cluster)):
+        if name is not None and (missing := engine.census(column(name), arm, arms, where).missing):
+            raise RegadjustError(
+                f"{role}={name!r} is missing in {missing:,} rows. Fill in the id or drop those rows."
+            )
+    if unit is None:
+        return cluster
+    units = engine.census(column(unit), arm, arms, where)
+    if not units.nested:
+        raise RegadjustError(
+            f"Unit {listed([units.straddler])} of {unit!r} is in two arms. Remove the units that saw both, or, if "
+            f"the arm was meant to vary within it, pass cluster={unit!r} in place of unit=."
+        )
+    if cluster is not None and not (nesting := engine.census(column(unit), column(cluster), 0, where)).nested:
+        raise RegadjustError(
+            f"Unit {listed([nesting.straddler])} of {unit!r} is in two clusters of {cluster!r}. Cluster on a "
+            "column that holds whole units, or leave cluster= out."
+        )
+    return cluster or (unit if repeats or units.ids < units.rows else None)

@@ -1,0 +1,126 @@
+"""A model's regression, solved from a sample's moments, with CUPED as its fixed-slope case."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from regadjust.arrays import Array
+from regadjust.engines.steps import Steps
+from regadjust.errors import RegadjustError, listed
+from regadjust.estimation.regression import Regression, regressors, slope
+from regadjust.model.binding import Covariate, Model
+from regadjust.model.interactions import interactions
+from regadjust.model.sample import Sample
+
+
+@dataclass(frozen=True)
+class Linear:
+    sample: Sample
+    model: Model
+    regression: Regression
+    names: list[str]  # of the regressors that were kept
+    slopes: list[tuple[str, int]]  # each one's covariate ("" for an arm's dummy) and arm (0 for all arms)
+    theta: Array  # (outcomes, cuped covariates), averaged over folds
+    notes: list[str]
+
+
+def solve_model(sample: Sample, model: Model) -> Steps[Linear]:
+    design, moments = sample.design, sample.moments
+    arms = len(design.arms)
+    common = model.playing("slope")
+    interacted = yield from interactions(sample, model)
+    outcome = sample.maps(list(model.outcomes.values()))
+    theta, offset, notes = _offset(sample, model, outcome)
+    under = regressors(arms, _maps(sample, common), interacted.maps, moments.grand_mean)
+    regression = Regression.fit(moments, under, outcome, offset)
+
+    slopes = [
+        *(("", arm) for arm in range(1, arms)),
+        *((covariate.name, 0) for covariate in common),
+        *((name, arm) for name in interacted.names for arm in range(1, arms)),
+    ]
+    dummies = ["", *(f"{design.treatment}[T.{arm}]" for arm in design.arms[1:])]
+    names = [":".join(filter(None, (dummies[arm], covariate))) for covariate, arm in slopes]
+    kept = regression.solution.kept
+    if not kept.all():
+        notes += _dropped(sample, regression, common, names)
+        names, slopes = (
+            [item for item, keep in zip(items, kept, strict=True) if keep] for items in (names, slopes)
+        )  # type: ignore[assignment]
+    if moments.n <= regression.parameters:
+        raise RegadjustError(
+            f"{moments.n:,} rows cannot estimate {regression.parameters:,} coefficients and their errors. Use fewer covariates."
+        )
+    return Linear(sample, model, regression, names, slopes, theta, [*notes, *interacted.notes])
+
+
+def _maps(sample: Sample, covariates: list[Covariate]) -> Array:
+    return sample.maps([covariate.expr for covariate in covariates])
+
+
+def _offset(sample: Sample, model: Model, outcome: Array) -> tuple[Array, Array, list[str]]:
+    """Theta, and each cell's map of theta (x - mean x)."""
+    moments, arms = sample.moments, len(sample.design.arms)
+    cells = np.arange(len(moments.weight))
+    cuped = model.playing("cuped")
+    theta, notes = np.zeros((len(cells), len(outcome), len(cuped))), []
+    offset = np.zeros((len(cells), *outcome.shape))
+    offsets = [covariate for covariate in model.playing("offset") if covariate.kind != "missing"]
+    if not cuped and not offsets:
+        return theta[0], offset, notes
+    offset[:, 0] = _maps(sample, offsets).sum(0)
+    if isinstance(model.theta, tuple):
+        theta[:, 0, [covariate.kind != "missing" for covariate in cuped]] = model.theta
+    elif cuped:
+        learning = moments.only(cells % arms == 0) if model.theta == "control" else moments
+        theta[:], kept = slope(
+            learning, _maps(sample, cuped), _maps(sample, model.playing("slope")), outcome - offset[0]
+        )
+        notes += _redundant(
+            sample, [covariate for covariate, keep in zip(cuped, kept, strict=True) if not keep]
+        )
+    offset += theta @ _maps(sample, cuped)
+    offset[:, :, 0] -= np.einsum("cmk,ck->m", offset, moments.cell_total) / moments.total_weight
+    return theta.mean(0), offset, notes
+
+
+def _redundant(sample: Sample, covariates: list[Covariate]) -> list[str]:
+    """Covariates often share one pattern of gaps, and a level may have no rows here. Neither needs a note."""
+    variance = sample.moments.variance
+    names = [
+        c.name
+        for c in covariates
+        if c.kind == "number" or (c.kind == "level" and variance[sample.position[c.expr]])
+    ]
+    return [f"Dropped as constant or made up of other covariates: {listed(names)}."] if names else []
+
+
+def _dropped(sample: Sample, regression: Regression, common: list[Covariate], names: list[str]) -> list[str]:
+    """Name what was dropped, and refuse if the effect cannot be told from a covariate."""
+    others, solution = len(sample.design.arms) - 1, regression.solution
+    dropped = (~solution.kept).nonzero()[0]
+    if dropped[0] < others:
+        raise RegadjustError(
+            f"The effect is not identified: {names[dropped[0]]!r} does not vary within the levels of the absorbed "
+            "factor. If that factor is what was randomised, pass it as unit= and take it out of the formula."
+        )
+    main = dropped < others + len(common)
+    tied = main & (np.abs(solution.aliases[:others]) > 1e-4).any(0)
+    if tied.any():
+        term = common[dropped[tied][0] - others].term
+        raise RegadjustError(
+            f"The effect is not identified: the arm can be worked out from {term!r}"
+            f"{' and the covariates before it' if len({c.term for c in common}) > 1 else ''}. Take it out of the formula; if it is what was "
+            "randomised, pass it as unit=."
+        )
+    gone = [common[position - others] for position in dropped[main]]
+    notes = _redundant(sample, gone)
+    if shared := [
+        names[position]
+        for position in dropped[~main]
+        if not names[position].endswith(tuple(f":{c.name}" for c in gone))
+    ]:
+        notes.append(
+            f"Too little variation in some arm for a slope of its own, so dropped: {listed(shared)}."
+        )
+    return notes

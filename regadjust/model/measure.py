@@ -1,0 +1,101 @@
+"""The first sweep: shifted cross-products by cell, redone on whitened columns if they lose digits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from regadjust.arrays import Array
+from regadjust.engines.base import Block, Engine, RowJob, Rows, Sums
+from regadjust.engines.expr import Expr
+from regadjust.engines.steps import Steps
+from regadjust.estimation.moments import Moments, square_root
+
+
+class NotFinite(Exception):  # noqa: N818 (a signal, not an error)
+    """The argument lists the positions of the columns whose sums are NaN or infinite."""
+
+
+def shifts(engine: Engine, columns: Sequence[Expr]) -> tuple[tuple[float, ...], bool]:
+    """A typical value of each column after the first, and whether a missing value was seen on the way.
+
+    Each is a value that occurs, so that a constant column becomes exactly zero.
+    """
+    sample = np.sort(engine.sample(columns[1:]), axis=1)
+    known = sample.shape[1] - np.isnan(sample).sum(1)
+    middle = sample[np.arange(len(sample)), known // 2 - (known == 0)]
+    return (0.0, *np.where(np.isfinite(middle), middle, 0).tolist()), bool(known.min() < sample.shape[1])
+
+
+def measure(block: Block, level: Expr | None = None, levels: int = 1) -> Steps[Moments]:
+    """`block.columns` starts with the constant 1."""
+
+    def first(rows: Rows) -> Sums:
+        weighted = _weighted(rows, rows.z)
+        sums = (
+            {"gram": rows.gram(weighted, rows.z)}
+            if level is None
+            else {"totals": rows.totals(weighted, level, levels)}
+        )
+        if rows.weight is not None:
+            ones = rows.z[:1] if rows.count is None else rows.z[:1] * rows.count
+            sums["count"] = rows.sums(ones) if level is None else rows.totals(ones, level, levels)
+            sums["squared"] = rows.sums(weighted[:1] * rows.weight)
+        return sums
+
+    (sums,) = yield [RowJob(block, first, ("moments", level), groups=levels)]
+    columns = len(block.columns)
+    if not sums:
+        sums = {
+            "gram": np.zeros((block.cells, columns, columns)),
+            "totals": np.zeros((block.cells, columns, levels)),
+        }
+    totals = sums["gram"][:, :1] if level is None else sums["totals"].mT
+    _require_finite(totals)
+    weight = totals[..., 0]
+    mean = totals / np.where(weight > 0, weight, np.inf)[..., None]
+
+    def about_means(whiten: Array | None) -> Steps[Array]:
+        centres = np.ascontiguousarray(mean[..., 1:].mT)
+
+        def kernel(rows: Rows) -> Sums:
+            centred = rows.z[1:] - (
+                rows.linear(centres, rows.z[:1]) if level is None else rows.lookup(centres, level)
+            )
+            centred = centred if whiten is None else rows.linear(whiten, centred)
+            return {"gram": rows.gram(_weighted(rows, centred), centred)}
+
+        (again,) = yield [RowJob(block, kernel, ("scatter", level, whiten is None), width=2 * columns)]
+        return again.get("gram", np.zeros((block.cells, columns - 1, columns - 1)))  # type: ignore[no-any-return]
+
+    if level is None:
+        summed = sums["gram"][:, 1:, 1:]
+        scatter = summed - totals[..., 1:].mT @ mean[..., 1:]
+    else:
+        summed = scatter = yield from about_means(None)
+    lengths = np.sqrt(summed.diagonal(axis1=1, axis2=2))
+    _require_finite(lengths, first_column=1)
+    root, whiten = square_root(scatter, lengths)
+    if whiten is not None:
+        white = yield from about_means(whiten)
+        white_root = square_root(white, np.sqrt(white.diagonal(axis1=1, axis2=2)))[0]
+        root = (
+            np.linalg.solve(whiten * np.where(lengths > 0, lengths, 1)[:, None], white_root.mT).mT
+            * lengths[:, None]
+        )
+    padded = np.zeros((block.cells, columns, columns))
+    padded[:, 1:, 1:] = root
+    count = sums["count"].reshape(weight.shape) if "count" in sums else weight
+    return Moments(
+        np.array(block.shift), count, weight, mean, padded, float(sums.get("squared", weight).sum())
+    )
+
+
+def _weighted(rows: Rows, values: Array) -> Array:
+    for factor in (rows.weight, rows.count):
+        values = values if factor is None else values * factor
+    return values
+
+
+def _require_finite(sums: Array, first_column: int = 0) -> None:
+    if not (finite := np.isfinite(sums)).all():
+        raise NotFinite(((~finite.reshape(-1, sums.shape[-1]).all(0)).nonzero()[0] + first_column).tolist())
