@@ -227,20 +227,9 @@ def assemble(adjusted: Estimate, unadjusted: Estimate, question: Question) -> Fi
     )
 
 
-def coefficient_map(estimate: Estimate) -> tuple[Array, Array]:
-    """[intercept, beta] for each outcome, and the map to them from [beta, mean outcome]."""
-    regression = estimate.linear.regression
-    moments, beta = regression.moments, regression.solution.beta
-    p = len(beta)
-    to_coefficients = np.eye(p + 1, k=-1)
-    to_coefficients[0, :p] = -(regression.x_mean + regression.under[0] @ moments.shift)
-    to_coefficients[0, p] = 1
-    mean_outcome = regression.outcome @ (moments.grand_mean + moments.shift)
-    return to_coefficients @ np.concatenate([beta, mean_outcome[None]]), to_coefficients
-
-
 def _coefficients(estimate: Estimate) -> tuple[Row, ...]:
-    values, to_coefficients = coefficient_map(estimate)
+    regression = estimate.linear.regression
+    values, to_coefficients = regression.coefficients, regression.to_coefficients
     size, outcomes = values.shape
     rows = []
     for index, outcome in enumerate(estimate.linear.model.outcomes):

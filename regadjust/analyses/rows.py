@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from regadjust.analyses.fit import coefficient_map, estimate_of, fit
+from regadjust.analyses.fit import estimate_of, fit
 from regadjust.arrays import Array
 from regadjust.engines.chunk import ArrayRows
 from regadjust.engines.memory import in_memory
@@ -69,7 +69,7 @@ def to_statsmodels(design: Design, formula: Formula, se: str | None) -> Steps[An
         options = {"groups": groups, "use_correction": sample.se != "CR0"}
         results = model.fit(method="qr", cov_type="cluster", cov_kwds=options, use_t=True)
     if sample.se[-1] in "23":  # statsmodels has no CR2 or CR3, and gives NaN for a row of leverage 1
-        to_coefficients = coefficient_map(estimate)[1]
+        to_coefficients = regression.to_coefficients
         results._results.cov_params_default = (
             to_coefficients @ estimate.variance.coefficients @ to_coefficients.T
         )

@@ -23,6 +23,7 @@ class Regression:
     outcome: Array  # (outcomes, K)
     offset: Array  # (cells, outcomes, K): CUPED's theta (x - mean x)
     solution: Solution
+    polished_intercept: Array | None = None
 
     @classmethod
     def fit(cls, moments: Moments, under: Array, outcome: Array, offset: Array) -> "Regression":
@@ -66,6 +67,24 @@ class Regression:
         means = (self.gradient[:-1].T @ self.solution.beta).T
         means[:, 0] += self.outcome @ (self.moments.grand_mean + self.moments.shift)
         return np.asarray(means)
+
+    @cached_property
+    def to_coefficients(self) -> Array:
+        """The map from [beta, mean outcome] to [intercept, beta], with the shifts undone."""
+        p = len(self.x_mean)
+        to_coefficients = np.eye(p + 1, k=-1)
+        to_coefficients[0, :p] = -(self.x_mean + self.under[0] @ self.moments.shift)
+        to_coefficients[0, p] = 1
+        return to_coefficients
+
+    @property
+    def coefficients(self) -> Array:
+        """(p + 1, outcomes): the intercept, then beta."""
+        mean_outcome = self.outcome @ (self.moments.grand_mean + self.moments.shift)
+        coefficients = self.to_coefficients @ np.concatenate([self.solution.beta, mean_outcome[None]])
+        if self.polished_intercept is not None:
+            coefficients[0] = self.polished_intercept
+        return coefficients
 
     @cached_property
     def alpha(self) -> Array:

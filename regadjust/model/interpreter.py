@@ -238,7 +238,7 @@ class Interpreter:
             ) from error
         if name not in self._functions:
             return self._apply(function, list(bound.args), place)
-        result = function(*bound.args)
+        result = function(*bound.args, **bound.kwargs)
         return (yield from result) if inspect.isgenerator(result) else result
 
     def _identity(self, place: str, x: Any) -> Any:

@@ -10,6 +10,7 @@ from regadjust.errors import RegadjustError, listed
 from regadjust.estimation.regression import Regression, regressors, slope
 from regadjust.model.binding import Covariate, Model
 from regadjust.model.interactions import interactions
+from regadjust.model.polish import polished
 from regadjust.model.sample import Sample
 
 
@@ -32,7 +33,7 @@ def solve_model(sample: Sample, model: Model) -> Steps[Linear]:
     outcome = sample.maps(list(model.outcomes.values()))
     theta, offset, notes = _offset(sample, model, outcome)
     under = regressors(arms, _maps(sample, common), interacted.maps, moments.grand_mean)
-    regression = Regression.fit(moments, under, outcome, offset)
+    regression = polished(sample, Regression.fit(moments, under, outcome, offset))
 
     slopes = [
         *(("", arm) for arm in range(1, arms)),

@@ -1,0 +1,57 @@
+"""Ill-conditioned regressions, against exact rational arithmetic and statsmodels' QR fit.
+
+Longley's data are public domain and come with statsmodels. The polynomials are built as NIST's Wampler sets
+are, and the tenth-degree one over the range of its Filip set.
+"""
+
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+import regadjust as ra
+
+
+def exact_coefficients(X, y):
+    rows = np.array([[Fraction(value) for value in row] for row in np.c_[X, y].tolist()])
+    system = rows[:, :-1].T @ rows
+    for pivot in range(len(system)):
+        system[pivot] /= system[pivot, pivot]
+        for other in set(range(len(system))) - {pivot}:
+            system[other] -= system[pivot] * system[other, pivot]
+    return system[:, -1].astype(float)
+
+
+def problems():
+    rng = np.random.default_rng(0)
+    longley = sm.datasets.longley.load_pandas()
+    yield "longley", longley.exog.to_numpy(), longley.endog.to_numpy()
+    powers = np.arange(21.0)[:, None] ** np.arange(1, 6)
+    for noise in (1, 2e3, 2e5, 2e7):
+        yield f"wampler {noise:g}", powers, 1 + powers.sum(1) + np.round(rng.normal(0, noise, 21))
+    x = rng.uniform(-8.8, -3.1, 82)
+    yield "filip", x[:, None] ** np.arange(1, 11), 0.85 + 0.05 * np.tanh(x + 6) + rng.normal(0, 0.003, 82)
+    x = np.arange(1, 41) * 150e3
+    yield "pontius", np.c_[x, x**2], 7e-4 + 7e-7 * x - 3e-15 * x**2 + rng.normal(0, 2e-4, 40)
+
+
+@pytest.mark.parametrize(("name", "X", "y"), list(problems()), ids=lambda value: value if isinstance(value, str) else "")
+@pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-17, reason="this platform has no extended precision")
+def test_at_least_as_accurate_as_qr(name, X, y):
+    t = np.arange(len(y)) % 2
+    data = pd.DataFrame(X).add_prefix("x").assign(t=t, y=y)
+    design = np.c_[np.ones(len(y)), t, X]
+    truth = exact_coefficients(design, y)
+    fit = ra.Experiment(data, treatment="t").fit(f"y ~ t + {' + '.join(data.columns[:-2])}")
+    ours, theirs = (np.abs(np.asarray(found) / truth - 1).max() for found in (fit.coefficients.estimate, sm.OLS(y, design).fit(method="qr").params))
+    assert ours <= max(theirs, 1e-14)
+
+
+def test_an_outcome_far_from_zero_keeps_its_digits():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"t": np.arange(400) % 2, "x": rng.normal(size=400)})
+    data["y"] = np.round((data.x + data.t + rng.normal(size=400)) * 64) / 64
+    near, far = (ra.Experiment(data.assign(y=data.y + by), treatment="t").fit("y ~ t * x").effects for by in (0, 1e12))
+    np.testing.assert_allclose(far[["estimate", "std_error"]], near[["estimate", "std_error"]], rtol=1e-12)

@@ -1,0 +1,78 @@
+import dense
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import trial
+
+import regadjust as ra
+from regadjust.engines.memory import MemoryEngine
+
+
+def words(result):
+    return " ".join(str(result).split())
+
+
+@pytest.mark.parametrize("terms", ["t + x + g", "t * (x + g)", "t + cuped(x, g)", "t + offset(x) + g"])
+def test_each_row_is_that_methods_fit(terms):
+    experiment = ra.Experiment(trial(arms=3).assign(x=lambda d: d.x.mask(d.k < 8)), treatment="t")
+    comparison = experiment.compare(f"y ~ {terms}")
+    formulas = {"unadjusted": "t", "cuped": "t + cuped(x, g, theta='pooled')", "ancova": "t + x + g", "lin": "t * (x + g)"}
+    assert list(comparison.effects.method.unique()) == list(formulas)
+    for method, right in formulas.items():
+        alone = experiment.fit(f"y ~ {right}").effects
+        row = comparison.effects.query("method == @method").reset_index(drop=True)
+        pd.testing.assert_frame_equal(row[alone.columns], alone, rtol=1e-9, atol=1e-12)
+        assert comparison.fits[method].formula == f"y ~ {right}"
+
+
+def test_four_methods_share_two_sweeps(monkeypatch):
+    sweeps, sweep = [], MemoryEngine.sweep
+    monkeypatch.setattr(MemoryEngine, "sweep", lambda engine, jobs: sweeps.append(len(jobs)) or sweep(engine, jobs))
+    ra.Experiment(trial(), treatment="t").compare("y ~ t + x + z + g")
+    assert sweeps == [1, 2]
+
+
+def test_shrinkage_is_one_minus_r_squared_and_is_explained():
+    data = trial(n=60).assign(z=lambda d: d.z + 1.5 * d.t, y=lambda d: d.y + 10 * d.t)
+    experiment = ra.Experiment(data, treatment="t")
+    comparison = experiment.compare("y ~ t + z")
+    table = comparison.effects.set_index("method")
+    assert table.shrinkage["cuped"] == pytest.approx(1 - data.t.corr(data.z) ** 2)
+    assert table.theta["cuped"] == pytest.approx(dense.slopes(data.y, data.z)[0])
+    assert table.beta["ancova"] == pytest.approx(dense.slopes(data.y, data[["z", "t"]])[0])
+    assert "disagree" in words(comparison)
+    assert "shrinkage" in words(comparison)
+    with pytest.raises(ra.RegadjustError, match="ANCOVA.*folds=5.*theta='pooled'"):
+        experiment.fit("y ~ t + cuped(z)")
+
+
+def test_unequal_slopes_are_reported():
+    assert "The slopes differ between arms" in words(ra.Experiment(trial(n=2000), treatment="t").compare("y ~ t + x"))
+
+
+def test_a_refused_method_keeps_its_row():
+    data = trial()
+    data = pd.concat([data[data.t == 0], data[data.t == 1].head(2)])
+    comparison = ra.Experiment(data, treatment="t").compare("y ~ t + x")
+    assert comparison.effects.estimate.isna().tolist() == [False, False, False, True]
+    assert comparison.notes[-1].startswith("lin: Refused.")
+
+
+def test_named_formulas():
+    experiment = ra.Experiment(trial(), treatment="t")
+    comparison = experiment.compare({"plain": "y ~ t", "typo": "y ~ t + xx", "rich": "y ~ t + x"})
+    assert comparison.effects.estimate[2] == experiment.fit("y ~ t + x").effects.estimate[0]
+    assert np.isnan(comparison.effects.estimate[1])
+    assert "smallest error is that of rich" in words(comparison)
+
+
+def test_the_search_experiment_is_as_described():
+    data = ra.datasets.search_experiment(n=400_000, seed=1)
+    control = data[data.variant == "control"]
+    assert data.pre_search_rate.mean() == pytest.approx(17, abs=0.1)
+    assert control.search_rate.corr(control.pre_search_rate) == pytest.approx(0.69, abs=0.01)
+    table = ra.Experiment(data, treatment="variant").compare("search_rate ~ variant + pre_search_rate").effects
+    assert table.estimate.tolist() == pytest.approx([3] * 4, abs=0.08)
+    assert table.theta[1] == pytest.approx(0.6, abs=0.01)
+    assert (table.std_error[:2] * 40**0.5).tolist() == pytest.approx([0.17, 0.12], abs=0.005)
+    assert table.worth_units[1] == pytest.approx(400_000 * (table.std_error[0] / table.std_error[1]) ** 2)
