@@ -34,13 +34,27 @@ def race(label, ours, peers, target):
     times = {name: seconds(peer) if callable(peer) else peer for name, peer in peers.items()}
     peer = min(times, key=times.get)
     ratio = times[peer] / own
-    row(label, f"{own:.4f} s", f"{peer} {times[peer]:.4f} s", f"{ratio:.1f}x faster", f"{target}x", ratio >= target)
+    row(
+        label,
+        f"{own:.4f} s",
+        f"{peer} {times[peer]:.4f} s",
+        f"{ratio:.1f}x faster",
+        f"{target}x",
+        ratio >= target,
+    )
 
 
 def cost(label, work, base_name, base, most):
     """Print what one call costs in units of another."""
     own, unit = seconds(work), seconds(base)
-    row(label, f"{own:.4f} s", f"{base_name} {unit:.4f} s", f"{own / unit:.1f}x the cost", f"at most {most}x", own / unit <= most)
+    row(
+        label,
+        f"{own:.4f} s",
+        f"{base_name} {unit:.4f} s",
+        f"{own / unit:.1f}x the cost",
+        f"at most {most}x",
+        own / unit <= most,
+    )
 
 
 def row(label, ours, beside, ratio, target, met):

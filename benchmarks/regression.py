@@ -17,7 +17,9 @@ def ours(data, formula, **design):
 
 def peers(data, formula, cluster=None):
     """They are not charged for the centring that Lin needs, and pyfixest skips its copies."""
-    options = {"cov_type": "cluster", "cov_kwds": {"groups": data[cluster]}} if cluster else {"cov_type": "HC2"}
+    options = (
+        {"cov_type": "cluster", "cov_kwds": {"groups": data[cluster]}} if cluster else {"cov_type": "HC2"}
+    )
     vcov = {"CRV1": cluster} if cluster else "HC2"
     return {
         "statsmodels": lambda: smf.ols(formula, data).fit(**options).bse,
@@ -36,12 +38,30 @@ def at_size(n, target):
     data = users(n)
     for name, formula in (("ANCOVA", ANCOVA), ("Lin", LIN)):
         race(f"{name}, HC2, {n:,} rows", ours(data, formula), peers(data, formula), target)
-    cost(f"compare, {n:,} rows", lambda: ra.Experiment(data, treatment="t").compare(ANCOVA).effects, "Lin", ours(data, LIN), 2)
+    cost(
+        f"compare, {n:,} rows",
+        lambda: ra.Experiment(data, treatment="t").compare(ANCOVA).effects,
+        "Lin",
+        ours(data, LIN),
+        2,
+    )
     if n >= 10**6:
         extra, read = peak_bytes(ours(data, LIN)), data.memory_usage().sum()
-        row(f"Lin's extra memory, {n:,} rows", f"{extra / 1e6:.0f} MB", f"columns {read / 1e6:.0f} MB", f"{extra / read:.0%}", "under 25%", extra < read / 4)
+        row(
+            f"Lin's extra memory, {n:,} rows",
+            f"{extra / 1e6:.0f} MB",
+            f"columns {read / 1e6:.0f} MB",
+            f"{extra / read:.0%}",
+            "under 25%",
+            extra < read / 4,
+        )
         data = clustered(n, n // 10)
-        race(f"CR2 against CR1, {n:,} rows, n/10 clusters", ours(data, ANCOVA, unit="shop"), peers(data, ANCOVA, "shop"), 4)
+        race(
+            f"CR2 against CR1, {n:,} rows, n/10 clusters",
+            ours(data, ANCOVA, unit="shop"),
+            peers(data, ANCOVA, "shop"),
+            4,
+        )
 
 
 def main():

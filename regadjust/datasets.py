@@ -9,9 +9,9 @@ from regadjust.errors import require_whole
 def search_experiment(n: int = 10_000, seed: int = 0) -> pd.DataFrame:
     """A simulated test of a new search layout, one row a user. The true average effect is 3 points.
 
-    `search_rate` is the outcome and `pre_search_rate` the same rate before the test (mean 17, correlation about
-    0.69, slope about 0.60). `pre_sessions`, `tenure_days` and `device` are further covariates from before the
-    test, `variant` is `"control"` or `"new_layout"`, and `day` is the day of first exposure.
+    `search_rate` is the outcome and `pre_search_rate` the same rate before the test (mean 17, correlation
+    about 0.69, slope about 0.60). `pre_sessions`, `tenure_days` and `device` are further covariates from
+    before the test, `variant` is `"control"` or `"new_layout"`, and `day` is the day of first exposure.
     """
     n = require_whole("n", n, 4, 10**8)
     rng = np.random.default_rng(require_whole("seed", seed, 0, 2**63))

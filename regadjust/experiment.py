@@ -80,7 +80,8 @@ class Experiment:
 
         Args:
             formula: Such as `"revenue ~ variant * pre_revenue"`.
-            se: `"classical"`, `"HC0"` to `"HC3"`, or `"CR0"` to `"CR3"`. By default HC2, or CR2 with clusters.
+            se: `"classical"`, `"HC0"` to `"HC3"`, or `"CR0"` to `"CR3"`. By default HC2, or CR2 with
+                clusters.
             target: `"population"` counts the covariate means as estimates; `"sample"` holds them fixed.
             alpha: One minus the confidence level.
             alternative: `"two-sided"`, `"greater"` or `"less"`.

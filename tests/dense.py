@@ -20,13 +20,19 @@ def fit(y, arm, common=None, interacted=None, *, offset=0, se="HC2", cluster=Non
     y, arm = np.asarray(y, float), np.asarray(arm)
     n, arms = len(y), arm.max() + 1
     w = np.ones(n) if weight is None else np.asarray(weight, float)
-    common, interacted = (np.zeros((n, 0)) if x is None else np.asarray(x, float).reshape(n, -1) for x in (common, interacted))
+    common, interacted = (
+        np.zeros((n, 0)) if x is None else np.asarray(x, float).reshape(n, -1) for x in (common, interacted)
+    )
     offset = np.zeros(n) + np.asarray(offset)
     offset -= np.average(offset, weights=w)
 
     def design(assigned):
         return np.column_stack(
-            [*(assigned == a for a in range(arms)), common, *((assigned == a)[:, None] * interacted for a in range(1, arms))]
+            [
+                *(assigned == a for a in range(arms)),
+                common,
+                *((assigned == a)[:, None] * interacted for a in range(1, arms)),
+            ]
         )
 
     X = design(arm) * np.sqrt(w)[:, None]
@@ -45,7 +51,9 @@ def fit(y, arm, common=None, interacted=None, *, offset=0, se="HC2", cluster=Non
     correction = np.eye(n)
     if se[-1] in "23":
         for rows in member.T.astype(bool):
-            correction[np.ix_(rows, rows)] = matrix_power(M[np.ix_(rows, rows)], -0.5 if se[-1] == "2" else -1)
+            correction[np.ix_(rows, rows)] = matrix_power(
+                M[np.ix_(rows, rows)], -0.5 if se[-1] == "2" else -1
+            )
     factor = {"HC1": n / residual_df, "CR1": G / (G - 1) * (n - 1) / residual_df}.get(se, 1)
     scores = (weights_on_y @ correction * e) @ member * np.sqrt(factor)
     spread = ((predictions - means[:, None]) * w / w.sum()) @ member * np.sqrt(G / (G - 1))
@@ -63,7 +71,9 @@ def fit(y, arm, common=None, interacted=None, *, offset=0, se="HC2", cluster=Non
         covariance = sample if target == "sample" else population
         return {"estimate": c @ means, "std_error": np.sqrt(c @ covariance @ c), "df": df}
 
-    return SimpleNamespace(means=means, sample=sample, population=population, contrast=contrast, influence=scores + spread)
+    return SimpleNamespace(
+        means=means, sample=sample, population=population, contrast=contrast, influence=scores + spread
+    )
 
 
 def slopes(y, x, weight=None):

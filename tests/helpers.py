@@ -25,7 +25,9 @@ def trial(n=240, arms=2, seed=0):
     frame["shop_t"] = shop % arms
     for outcome, arm in (("y", frame.t), ("shop_y", frame.shop_t)):
         noise = rng.normal(size=n) * (1 + arm) + rng.normal(size=24)[shop]
-        frame[outcome] = 20 + frame.x + np.log(frame.z) + (frame.g == "west") + arm * (1 + 0.4 * frame.x) + noise
+        frame[outcome] = (
+            20 + frame.x + np.log(frame.z) + (frame.g == "west") + arm * (1 + 0.4 * frame.x) + noise
+        )
     return frame
 
 

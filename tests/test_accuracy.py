@@ -37,7 +37,9 @@ def problems():
     yield "pontius", np.c_[x, x**2], 7e-4 + 7e-7 * x - 3e-15 * x**2 + rng.normal(0, 2e-4, 40)
 
 
-@pytest.mark.parametrize(("name", "X", "y"), list(problems()), ids=lambda value: value if isinstance(value, str) else "")
+@pytest.mark.parametrize(
+    ("name", "X", "y"), list(problems()), ids=lambda value: value if isinstance(value, str) else ""
+)
 @pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-17, reason="this platform has no extended precision")
 def test_at_least_as_accurate_as_qr(name, X, y):
     t = np.arange(len(y)) % 2
@@ -45,7 +47,10 @@ def test_at_least_as_accurate_as_qr(name, X, y):
     design = np.c_[np.ones(len(y)), t, X]
     truth = exact_coefficients(design, y)
     fit = ra.Experiment(data, treatment="t").fit(f"y ~ t + {' + '.join(data.columns[:-2])}")
-    ours, theirs = (np.abs(np.asarray(found) / truth - 1).max() for found in (fit.coefficients.estimate, sm.OLS(y, design).fit(method="qr").params))
+    ours, theirs = (
+        np.abs(np.asarray(found) / truth - 1).max()
+        for found in (fit.coefficients.estimate, sm.OLS(y, design).fit(method="qr").params)
+    )
     assert ours <= max(theirs, 1e-14)
 
 
@@ -53,5 +58,7 @@ def test_an_outcome_far_from_zero_keeps_its_digits():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"t": np.arange(400) % 2, "x": rng.normal(size=400)})
     data["y"] = np.round((data.x + data.t + rng.normal(size=400)) * 64) / 64
-    near, far = (ra.Experiment(data.assign(y=data.y + by), treatment="t").fit("y ~ t * x").effects for by in (0, 1e12))
+    near, far = (
+        ra.Experiment(data.assign(y=data.y + by), treatment="t").fit("y ~ t * x").effects for by in (0, 1e12)
+    )
     np.testing.assert_allclose(far[["estimate", "std_error"]], near[["estimate", "std_error"]], rtol=1e-12)

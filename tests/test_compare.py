@@ -16,7 +16,12 @@ def words(result):
 def test_each_row_is_that_methods_fit(terms):
     experiment = ra.Experiment(trial(arms=3).assign(x=lambda d: d.x.mask(d.k < 8)), treatment="t")
     comparison = experiment.compare(f"y ~ {terms}")
-    formulas = {"unadjusted": "t", "cuped": "t + cuped(x, g, theta='pooled')", "ancova": "t + x + g", "lin": "t * (x + g)"}
+    formulas = {
+        "unadjusted": "t",
+        "cuped": "t + cuped(x, g, theta='pooled')",
+        "ancova": "t + x + g",
+        "lin": "t * (x + g)",
+    }
     assert list(comparison.effects.method.unique()) == list(formulas)
     for method, right in formulas.items():
         alone = experiment.fit(f"y ~ {right}").effects
@@ -27,7 +32,9 @@ def test_each_row_is_that_methods_fit(terms):
 
 def test_four_methods_share_two_sweeps(monkeypatch):
     sweeps, sweep = [], MemoryEngine.sweep
-    monkeypatch.setattr(MemoryEngine, "sweep", lambda engine, jobs: sweeps.append(len(jobs)) or sweep(engine, jobs))
+    monkeypatch.setattr(
+        MemoryEngine, "sweep", lambda engine, jobs: sweeps.append(len(jobs)) or sweep(engine, jobs)
+    )
     ra.Experiment(trial(), treatment="t").compare("y ~ t + x + z + g")
     assert sweeps == [1, 2]
 
@@ -47,7 +54,9 @@ def test_shrinkage_is_one_minus_r_squared_and_is_explained():
 
 
 def test_unequal_slopes_are_reported():
-    assert "The slopes differ between arms" in words(ra.Experiment(trial(n=2000), treatment="t").compare("y ~ t + x"))
+    assert "The slopes differ between arms" in words(
+        ra.Experiment(trial(n=2000), treatment="t").compare("y ~ t + x")
+    )
 
 
 def test_a_refused_method_keeps_its_row():
@@ -71,7 +80,9 @@ def test_the_search_experiment_is_as_described():
     control = data[data.variant == "control"]
     assert data.pre_search_rate.mean() == pytest.approx(17, abs=0.1)
     assert control.search_rate.corr(control.pre_search_rate) == pytest.approx(0.69, abs=0.01)
-    table = ra.Experiment(data, treatment="variant").compare("search_rate ~ variant + pre_search_rate").effects
+    table = (
+        ra.Experiment(data, treatment="variant").compare("search_rate ~ variant + pre_search_rate").effects
+    )
     assert table.estimate.tolist() == pytest.approx([3] * 4, abs=0.08)
     assert table.theta[1] == pytest.approx(0.6, abs=0.01)
     assert (table.std_error[:2] * 40**0.5).tolist() == pytest.approx([0.17, 0.12], abs=0.005)

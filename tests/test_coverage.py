@@ -34,7 +34,9 @@ def test_large_lift_with_a_strong_covariate():
     def draw(rng):
         t, x = rng.integers(0, 2, 1000), rng.normal(size=1000)
         y = 2 + 0.97 * x + np.sqrt(1 - 0.97**2) * rng.normal(size=1000) + t
-        return ra.Experiment(pd.DataFrame({"t": t, "x": x, "y": y}), treatment="t").fit("y ~ t + cuped(x, theta='pooled')")
+        return ra.Experiment(pd.DataFrame({"t": t, "x": x, "y": y}), treatment="t").fit(
+            "y ~ t + cuped(x, theta='pooled')"
+        )
 
     assert near_nominal(coverage(draw, DRAWS, 0.5, ("lift_low", "lift_high")))
 

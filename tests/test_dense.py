@@ -18,7 +18,10 @@ def arguments(data, y, method):
         "T * (x + z + g)": {"common": np.c_[x, levels], "interacted": np.c_[x, levels]},
         "T * x + z": {"common": x, "interacted": x[:, 0]},
         "T + cuped(x, z)": {"offset": x @ dense.slopes(y, x)},
-        "T + cuped(x) + g": {"offset": x[:, 0] * dense.slopes(y, np.c_[x[:, 0], levels])[0], "common": levels},
+        "T + cuped(x) + g": {
+            "offset": x[:, 0] * dense.slopes(y, np.c_[x[:, 0], levels])[0],
+            "common": levels,
+        },
         "T + cuped(x, z, theta=[0.6, 0.1])": {"offset": x @ [0.6, 0.1]},
         "T + offset(x) + z": {"offset": x[:, 0], "common": x[:, 1]},
     }[method]
@@ -47,12 +50,15 @@ def test_matches_dense_algebra(method, y, t, design, se):
     data = trial(arms=3)
     cluster = data.shop if design else None
     want = dense.fit(data[y], data[t], se=se, cluster=cluster, **arguments(data, data[y], method))
+    raw = dense.fit(data[y], data[t], se=se, cluster=cluster)
     formula = f"{y} ~ {method.replace('T', t)}".replace("cuped(x, z)", "cuped(x, z, theta='pooled')")
     for target in ("population", "sample"):
         fit = ra.Experiment(data, treatment=t, **design).fit(formula, se=se, target=target)
         for arm in (1, 2):
             assert_row(fit.effects.iloc[arm - 1], want.contrast(arm, 0, target))
+        errors = [one.contrast(2, 1, target)["std_error"] for one in (want, raw)]
         assert_row(fit.contrast(2, 1).iloc[0], want.contrast(2, 1, target))
+        assert fit.contrast(2, 1).variance_reduction[0] == pytest.approx(1 - (errors[0] / errors[1]) ** 2)
         np.testing.assert_allclose(fit.means["mean"], want.means, rtol=1e-12)
         np.testing.assert_allclose(fit.covariance, getattr(want, target), rtol=1e-8, atol=1e-13)
 
@@ -60,7 +66,11 @@ def test_matches_dense_algebra(method, y, t, design, se):
 def test_many_small_clusters_take_the_series_and_stay_exact():
     data = trial(n=1200).assign(pair=np.arange(1200) // 2)
     fit = ra.Experiment(data, treatment="t", cluster="pair").fit("y ~ t * x")
-    assert_row(first(fit), dense.fit(data.y, data.t, data.x, data.x, se="CR2", cluster=data.pair).contrast(1, 0), 1e-11)
+    assert_row(
+        first(fit),
+        dense.fit(data.y, data.t, data.x, data.x, se="CR2", cluster=data.pair).contrast(1, 0),
+        1e-11,
+    )
 
 
 def test_large_sample_df_moves_no_p_value():
@@ -90,7 +100,9 @@ def test_lift_interval_is_where_the_test_of_a_ratio_rejects(target):
 
     lift = want.means[1] / want.means[0] - 1
     ends = {"lift_low": optimize.brentq(excess, -1, lift), "lift_high": optimize.brentq(excess, lift, 5)}
-    assert_row(first(ra.Experiment(data, treatment="t").fit("y ~ t * x", target=target)), {"lift": lift, **ends})
+    assert_row(
+        first(ra.Experiment(data, treatment="t").fit("y ~ t * x", target=target)), {"lift": lift, **ends}
+    )
 
 
 def test_lift_is_missing_near_a_zero_control_mean():
@@ -100,21 +112,20 @@ def test_lift_is_missing_near_a_zero_control_mean():
     assert "not clearly above zero" in fit.notes[0]
 
 
-def test_variance_reduction_is_against_the_same_design():
-    data = trial()
-    errors = [dense.fit(data.shop_y, data.shop_t, x, se="CR2", cluster=data.shop).contrast(1, 0)["std_error"] for x in (data.x, None)]
-    fit = ra.Experiment(data, treatment="shop_t", unit="shop").fit("shop_y ~ shop_t + x")
-    assert_row(first(fit), {"variance_reduction": 1 - (errors[0] / errors[1]) ** 2})
-
-
 @pytest.mark.parametrize("alternative", ["two-sided", "greater", "less"])
 def test_one_sided_tests_and_margins_are_welchs(alternative):
     data = trial()
-    row = first(ra.Experiment(data, treatment="t").fit("y ~ t", alternative=alternative, margin=2.5, alpha=0.1))
+    row = first(
+        ra.Experiment(data, treatment="t").fit("y ~ t", alternative=alternative, margin=2.5, alpha=0.1)
+    )
     test = stats.ttest_ind(data.y[data.t == 1] - 2.5, data.y[data.t == 0], equal_var=False)
     assert row.statistic == pytest.approx(test.statistic)
     law = stats.t(238)  # equal arms
-    p = {"two-sided": 2 * law.sf(abs(test.statistic)), "greater": law.sf(test.statistic), "less": law.cdf(test.statistic)}
+    p = {
+        "two-sided": 2 * law.sf(abs(test.statistic)),
+        "greater": law.sf(test.statistic),
+        "less": law.cdf(test.statistic),
+    }
     reach = law.ppf(0.95 if alternative == "two-sided" else 0.9) * row.std_error
     low = -np.inf if alternative == "less" else row.estimate - reach
     high = np.inf if alternative == "greater" else row.estimate + reach
@@ -141,17 +152,26 @@ class TestMissingCovariates:
     def test_rows_are_kept_with_an_indicator_whatever_the_fill(self):
         x = np.c_[self.data.x.fillna(-77), self.gap]
         assert_row(self.fit("y ~ t * x"), dense.fit(self.data.y, self.data.t, x, x).contrast(1, 0))
-        assert_row(self.fit("y ~ t + cuped(x)"), dense.fit(self.data.y, self.data.t, offset=x @ dense.slopes(self.data.y, x)).contrast(1, 0))
+        assert_row(
+            self.fit("y ~ t + cuped(x)"),
+            dense.fit(self.data.y, self.data.t, offset=x @ dense.slopes(self.data.y, x)).contrast(1, 0),
+        )
 
     def test_a_given_slope_fills_the_mean_and_adds_no_indicator(self):
         for term, theta in (("offset(x)", 1), ("cuped(x, theta=0.7)", 0.7)):
-            assert_row(self.fit(f"y ~ t + {term}"), dense.fit(self.data.y, self.data.t, offset=theta * self.filled).contrast(1, 0))
+            assert_row(
+                self.fit(f"y ~ t + {term}"),
+                dense.fit(self.data.y, self.data.t, offset=theta * self.filled).contrast(1, 0),
+            )
 
     def test_transforms_and_comparisons_keep_the_gap(self):
         x = np.c_[self.filled, self.filled**2, self.gap]
         for terms in ("poly(x, 2)", "center(x) + I(x**2)"):
             assert_row(self.fit(f"y ~ t + {terms}"), dense.fit(self.data.y, self.data.t, x).contrast(1, 0))
-        assert_row(self.fit("y ~ t + I(x > 5)"), dense.fit(self.data.y, self.data.t, np.c_[self.data.x > 5, self.gap]).contrast(1, 0))
+        assert_row(
+            self.fit("y ~ t + I(x > 5)"),
+            dense.fit(self.data.y, self.data.t, np.c_[self.data.x > 5, self.gap]).contrast(1, 0),
+        )
 
     def test_a_missing_category_is_a_level(self):
         x = dense.dummies(self.data.g.fillna("?").to_numpy(str))[:, 1:]
@@ -161,7 +181,10 @@ class TestMissingCovariates:
         data = trial(n=900)
         data.loc[1, "x"] = np.nan
         x = np.c_[data.x.fillna(0), data.x.isna()]
-        assert_row(first(ra.Experiment(data, treatment="t").fit("y ~ t + x")), dense.fit(data.y, data.t, x).contrast(1, 0))
+        assert_row(
+            first(ra.Experiment(data, treatment="t").fit("y ~ t + x")),
+            dense.fit(data.y, data.t, x).contrast(1, 0),
+        )
 
 
 @pytest.mark.parametrize("rare", ["aaa", "zzz"])
@@ -173,5 +196,10 @@ def test_a_scarce_level_keeps_a_common_slope(rare, design):
     assert f"g[T.{rare}]" in fit.notes[0]
     if not design:
         others = [level for level in ("north", "south", "west") if level != data.g.mode()[0]]
-        want = dense.fit(data.y, data.t, dense.dummies(data.g.to_numpy(str))[:, 1:], np.c_[tuple(data.g == level for level in others)])
+        want = dense.fit(
+            data.y,
+            data.t,
+            dense.dummies(data.g.to_numpy(str))[:, 1:],
+            np.c_[tuple(data.g == level for level in others)],
+        )
         assert_row(first(fit), want.contrast(1, 0))

@@ -46,7 +46,14 @@ def test_patsy_dialect(terms):
 
 @pytest.mark.parametrize(
     "terms",
-    ["`pre spend` + is.new", "poly(x, 3) + log(z)", "poly(x, degree=2, raw=True)", "{x * z} + log10(`pre spend`)", "C(g, contr.sum)", "(x + z)^2"],
+    [
+        "`pre spend` + is.new",
+        "poly(x, 3) + log(z)",
+        "poly(x, degree=2, raw=True)",
+        "{x * z} + log10(`pre spend`)",
+        "C(g, contr.sum)",
+        "(x + z)^2",
+    ],
 )
 def test_formulaic_dialect(terms):
     y, X = formulaic.model_matrix(f"y ~ t + {terms}", DATA)
@@ -67,7 +74,12 @@ def test_coefficients_have_patsys_names_and_values():
 
 def test_the_effect_is_the_average_however_the_interaction_is_written():
     want = smf.ols("y ~ t * center(x)", DATA).fit(cov_type="HC2")
-    for formula in ("y ~ t * x", "y ~ C(t) * I(x + 100)", "y ~ t + t:x", "y ~ 0 + C(t, Treatment(0)) + x + x:t"):
+    for formula in (
+        "y ~ t * x",
+        "y ~ C(t) * I(x + 100)",
+        "y ~ t + t:x",
+        "y ~ 0 + C(t, Treatment(0)) + x + x:t",
+    ):
         row = first(ra.Experiment(DATA, treatment="t").fit(formula, target="sample"))
         assert_row(row, {"estimate": want.params["t"], "std_error": want.bse["t"]})
 
@@ -78,7 +90,9 @@ def test_classical_parallel_slopes_test_is_the_f_test():
     slopes = ra.Experiment(data, treatment="t").fit("y ~ t * (x + g)", se="classical").slopes
     assert (slopes.statistic, slopes.p_value, slopes.df[0]) == pytest.approx(full.compare_f_test(common))
     within = smf.ols("y ~ x + g", data[data.t == 2]).fit()
-    assert slopes.table.query("covariate == 'x' and arm == 2").slope.item() == pytest.approx(within.params["x"])
+    assert slopes.table.query("covariate == 'x' and arm == 2").slope.item() == pytest.approx(
+        within.params["x"]
+    )
 
 
 def test_national_supported_work():
@@ -86,30 +100,60 @@ def test_national_supported_work():
     experiment = ra.Experiment(data, treatment="treat")
     assert_row(first(experiment.fit("re78 ~ treat")), {"estimate": 1794.34, "std_error": 671.00}, rel=1e-5)
     formula = "re78 ~ treat + re74 + re75 + educ + I(age**2)"
-    want = smf.ols(formula, data.select_dtypes("number").astype(float)).fit(cov_type="HC2")  # int8 ages would wrap
-    assert_row(first(experiment.fit(formula)), {"estimate": want.params["treat"], "std_error": want.bse["treat"]})
+    want = smf.ols(formula, data.select_dtypes("number").astype(float)).fit(
+        cov_type="HC2"
+    )  # int8 ages would wrap
+    assert_row(
+        first(experiment.fit(formula)), {"estimate": want.params["treat"], "std_error": want.bse["treat"]}
+    )
 
 
 def test_insurance_take_up_clustered_by_village():
     data = causaldata.social_insure.load_pandas().data.dropna(subset=["age", "male"])
     formula = "takeup_survey ~ intensive + age + male + default"
-    want = smf.ols(formula, data).fit(cov_type="cluster", cov_kwds={"groups": data.address.factorize()[0]}, use_t=True)
+    want = smf.ols(formula, data).fit(
+        cov_type="cluster", cov_kwds={"groups": data.address.factorize()[0]}, use_t=True
+    )
     row = first(ra.Experiment(data, treatment="intensive", cluster="address").fit(formula, se="CR1"))
-    assert_row(row, {"estimate": want.params["intensive"], "std_error": want.bse["intensive"], "p_value": want.pvalues["intensive"]})
+    assert_row(
+        row,
+        {
+            "estimate": want.params["intensive"],
+            "std_error": want.bse["intensive"],
+            "p_value": want.pvalues["intensive"],
+        },
+    )
 
 
 def test_legislators_replies():
     data = causaldata.black_politicians.load_pandas().data
     want = smf.ols("responded ~ treat_out * center(leg_black * 1.0) + south", data).fit(cov_type="HC1")
-    row = first(ra.Experiment(data, treatment="treat_out").fit("responded ~ treat_out * leg_black + south", se="HC1", target="sample"))
+    row = first(
+        ra.Experiment(data, treatment="treat_out").fit(
+            "responded ~ treat_out * leg_black + south", se="HC1", target="sample"
+        )
+    )
     assert_row(row, {"estimate": want.params["treat_out"], "std_error": want.bse["treat_out"]})
 
 
 @pytest.mark.parametrize("terms", ["t * x + g", "t + cuped(x)"])
-@pytest.mark.parametrize(("design", "se"), [({}, None), ({}, "classical"), ({}, "HC1"), ({"cluster": "shop"}, "CR1"), ({"cluster": "shop"}, "CR0"), ({"cluster": "shop"}, None)])
+@pytest.mark.parametrize(
+    ("design", "se"),
+    [
+        ({}, None),
+        ({}, "classical"),
+        ({}, "HC1"),
+        ({"cluster": "shop"}, "CR1"),
+        ({"cluster": "shop"}, "CR0"),
+        ({"cluster": "shop"}, None),
+    ],
+)
 def test_to_statsmodels_is_the_same_regression(terms, design, se):
     experiment = ra.Experiment(DATA, treatment="t", **design)
-    fit, results = experiment.fit(f"y ~ {terms}", se=se, target="sample"), experiment.to_statsmodels(f"y ~ {terms}", se=se)
+    fit, results = (
+        experiment.fit(f"y ~ {terms}", se=se, target="sample"),
+        experiment.to_statsmodels(f"y ~ {terms}", se=se),
+    )
     np.testing.assert_allclose(results.params, fit.coefficients.estimate)
     np.testing.assert_allclose(results.bse, fit.coefficients.std_error)
     assert results.pvalues["t[T.1]"] == pytest.approx(first(fit).p_value)
@@ -121,6 +165,8 @@ def test_adjusted_outcome():
     experiment, kept = ra.Experiment(data, treatment="t"), data.t.notna().to_numpy()
     adjusted = experiment.adjusted("y ~ t + cuped(x, theta=0.5)")
     assert adjusted.index.equals(data.index)
-    np.testing.assert_allclose(adjusted, np.where(kept, data.y - 0.5 * (data.x - data.x[kept].mean()), np.nan))
+    np.testing.assert_allclose(
+        adjusted, np.where(kept, data.y - 0.5 * (data.x - data.x[kept].mean()), np.nan)
+    )
     means = experiment.adjusted("y ~ t * x").groupby(data.t.to_numpy()).mean()
     np.testing.assert_allclose(means, experiment.fit("y ~ t * x").means["mean"])

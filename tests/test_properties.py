@@ -3,7 +3,6 @@
 import json
 import pickle
 
-import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -37,7 +36,9 @@ def analyse(request):
 def data():
     """x is a multiple of 1/64, so that shifting it or narrowing its type rounds nothing."""
     frame = trial(n=600, arms=3)
-    return frame.assign(x=(frame.x * 32).round() / 64, gappy=frame.z.mask(frame.k < 9), user=frame.shop * 3 + frame.t)
+    return frame.assign(
+        x=(frame.x * 32).round() / 64, gappy=frame.z.mask(frame.k < 9), user=frame.shop * 3 + frame.t
+    )
 
 
 def test_row_order(analyse, data):

@@ -106,7 +106,11 @@ def test_limits(terms, message):
 
 def test_a_long_formula_within_the_limit():
     rng = np.random.default_rng(0)
-    data = pd.DataFrame(rng.normal(size=(1500, 700))).add_prefix("x").assign(t=np.arange(1500) % 2, y=rng.normal(size=1500))
+    data = (
+        pd.DataFrame(rng.normal(size=(1500, 700)))
+        .add_prefix("x")
+        .assign(t=np.arange(1500) % 2, y=rng.normal(size=1500))
+    )
     want = np.linalg.lstsq(np.c_[data.iloc[:, :-1], np.ones(1500)], data.y)[0][-2]
     assert first(fit("y ~ " + " + ".join(data.columns[:-1]), data)).estimate == pytest.approx(want)
 
@@ -136,7 +140,10 @@ def test_a_long_formula_within_the_limit():
         ({"data": spoil("shop", np.nan), "cluster": "shop"}, "missing in 1 rows"),
         ({"data": DATA.assign(t=DATA.shop == 0), "unit": "shop"}, "one cluster of 'shop'"),
         ({"data": DATA.assign(t=DATA.shop_t), "unit": "shop", "cluster": "k"}, "in two clusters"),
-        ({"data": DATA.assign(t=DATA.shop_t), "unit": "shop", "formula": "y ~ t + C(shop)"}, "not identified"),
+        (
+            {"data": DATA.assign(t=DATA.shop_t), "unit": "shop", "formula": "y ~ t + C(shop)"},
+            "not identified",
+        ),
         ({"cluster": "shop", "options": {"se": "HC2"}}, "groups them by 'shop'"),
         ({"options": {"se": "CR2"}}, "needs clusters"),
         ({"options": {"se": "robust"}}, "Choose from"),
@@ -158,7 +165,14 @@ def test_a_slope_through_two_points_has_no_error():
 
 @pytest.mark.parametrize(
     ("arms", "control"),
-    [((True, False), False), ((2, -1), -1), (("new", " CTRL"), "CTRL"), (("B", "a"), "a"), (("aaa", "holdout"), "holdout"), (("10", "9"), "9")],
+    [
+        ((True, False), False),
+        ((2, -1), -1),
+        (("new", " CTRL"), "CTRL"),
+        (("B", "a"), "a"),
+        (("aaa", "holdout"), "holdout"),
+        (("10", "9"), "9"),
+    ],
 )
 def test_default_control(arms, control):
     assert ra.Experiment(DATA.assign(t=DATA.t.map(dict(enumerate(arms)))), treatment="t").arms[0] == control
@@ -166,7 +180,12 @@ def test_default_control(arms, control):
 
 def test_labels_that_differ_in_case_or_spaces_are_one():
     t = DATA.t.map({0: "control", 1: "new"})
-    untidy = fit("y ~ t + g", DATA.assign(t=t.mask(DATA.k < 5, t.str.upper() + " "), g=DATA.g.mask(DATA.k > 30, DATA.g.str.title())))
+    untidy = fit(
+        "y ~ t + g",
+        DATA.assign(
+            t=t.mask(DATA.k < 5, t.str.upper() + " "), g=DATA.g.mask(DATA.k > 30, DATA.g.str.title())
+        ),
+    )
     assert_same(untidy, fit("y ~ t + g"))
     assert untidy.arms == ("control", "new")
     assert len(untidy.notes) == 2
@@ -175,8 +194,12 @@ def test_labels_that_differ_in_case_or_spaces_are_one():
 def test_missing_outcomes_and_arms():
     rows = range(0, 240, 7)
     for formula in ("y ~ t * bs(x, df=4)", "np.log1p(y) ~ t + cuped(x)"):
-        assert_same(fit(formula, spoil("y", np.nan, rows), missing_outcome="drop"), fit(formula, DATA.drop(rows)))
-        assert_same(fit(formula, spoil("y", np.nan, rows), missing_outcome="zero"), fit(formula, spoil("y", 0, rows)))
+        assert_same(
+            fit(formula, spoil("y", np.nan, rows), missing_outcome="drop"), fit(formula, DATA.drop(rows))
+        )
+        assert_same(
+            fit(formula, spoil("y", np.nan, rows), missing_outcome="zero"), fit(formula, spoil("y", 0, rows))
+        )
         assert_same(fit(formula, spoil("t", np.nan, rows)), fit(formula, DATA.drop(rows)))
     assert "35 rows with no arm" in fit(data=spoil("t", np.nan, rows)).notes[0]
 
@@ -184,7 +207,9 @@ def test_missing_outcomes_and_arms():
 def test_redundant_covariates_are_dropped_and_named():
     data = DATA.assign(both=DATA.x + DATA.z + 1e6, flat=0.1)
     for terms in ("t + x + z", "t * (x + z)", "t + cuped(x, z)"):
-        longer = fit("y ~ " + terms.replace("z", "z, both, flat" if "," in terms else "z + both + flat"), data)
+        longer = fit(
+            "y ~ " + terms.replace("z", "z, both, flat" if "," in terms else "z + both + flat"), data
+        )
         assert_same(longer, fit(f"y ~ {terms}"))
         assert longer.notes == ("Dropped as constant or made up of other covariates: 'both', 'flat'.",)
 
@@ -196,4 +221,7 @@ def test_context_gives_functions_and_constants():
 
 
 def test_narrow_integers_do_not_wrap():
-    assert_same(fit("y ~ t + I(k * k * k) + k:shop", DATA.astype({"k": "int8", "shop": "int8"})), fit("y ~ t + I(k * k * k) + k:shop"))
+    assert_same(
+        fit("y ~ t + I(k * k * k) + k:shop", DATA.astype({"k": "int8", "shop": "int8"})),
+        fit("y ~ t + I(k * k * k) + k:shop"),
+    )

@@ -46,8 +46,9 @@ class Comparison(Result):
     def effects(self) -> pd.DataFrame:
         """The usual columns, after `method`.
 
-        Then `theta` and `beta`, the two-step and one-step slope of a lone covariate; `shrinkage`, pooled CUPED's
-        estimate over ANCOVA's; and `worth_units`, the units that an unadjusted test needs for the same error.
+        Then `theta` and `beta`, the two-step and one-step slope of a lone covariate; `shrinkage`, pooled
+        CUPED's estimate over ANCOVA's; and `worth_units`, the units that an unadjusted test needs for the
+        same error.
         """
         return frame(self._rows())
 
@@ -64,7 +65,7 @@ class Comparison(Result):
         rows = []
         for method, one in self._fits.items():
             theta = list(one._theta.values()) if one else []
-            beta = list(_slopes_in(one, 0).values()) if one and math.isnan(one.slopes.df[0]) else []
+            beta = one._coefficients.common_slopes() if one else []
             for row in one.effect_rows() if one else refused_rows(self._first.arms):
                 kept = 1 - row["variance_reduction"]
                 extra = {
@@ -153,17 +154,21 @@ class Comparison(Result):
             if gap <= _APART:
                 shrinks = f" Pooling theta {factor}." if pooled else ""
                 sentences.append(
-                    f"Two steps (CUPED) and one step (ANCOVA) agree: they are {gap:.2f} standard errors apart.{shrinks}"
+                    f"Two steps (CUPED) and one step (ANCOVA) agree: they are {gap:.2f} standard errors "
+                    f"apart.{shrinks}"
                 )
             else:
                 cause = (
-                    f"shrinkage: a pooled theta ignores the arms, so covariates that differ between them take a part of the effect. It {factor}"
+                    "shrinkage: a pooled theta ignores the arms, so covariates that differ between them "
+                    f"take a part of the effect. It {factor}"
                     if pooled
-                    else "that theta is not this experiment's common slope, so CUPED corrects the covariates' imbalance by another amount"
+                    else "that theta is not this experiment's common slope, so CUPED corrects the covariates' "
+                    "imbalance by another amount"
                 )
                 sentences.append(
-                    f"Two steps (CUPED) and one step (ANCOVA) disagree by {gap:.1f} standard errors. The cause is {cause}. Prefer "
-                    "the one-step estimate, and check that the covariates were measured before treatment."
+                    f"Two steps (CUPED) and one step (ANCOVA) disagree by {gap:.1f} standard errors. The "
+                    f"cause is {cause}. Prefer the one-step estimate, and check that the covariates were "
+                    "measured before treatment."
                 )
         if "lin" in by_method and "ancova" in by_method:
             gap, _ = _widest_gap(by_method["lin"], by_method["ancova"])
@@ -175,7 +180,8 @@ class Comparison(Result):
             cut = sum(row["variance_reduction"] for row in by_method[headline]) / len(by_method[headline])
             if cut >= 0.02:
                 sentences.append(
-                    f"Adjustment cuts the variance by {cut:.0%}: these {self._units:,} units are worth {self._units / (1 - cut):,.0f} unadjusted ones."
+                    f"Adjustment cuts the variance by {cut:.0%}: these {self._units:,} units are worth "
+                    f"{self._units / (1 - cut):,.0f} unadjusted ones."
                 )
             elif not math.isnan(cut):
                 sentences.append(
@@ -196,8 +202,9 @@ class Comparison(Result):
         if best is None:
             return []
         return [
-            f"The smallest error is that of {best['method']} (variance cut: {percent(best['variance_reduction'])}). "
-            "Choose a method by its error or beforehand, never by its estimate or p-value."
+            f"The smallest error is that of {best['method']} (variance cut: "
+            f"{percent(best['variance_reduction'])}). Choose a method by its error or beforehand, never by "
+            "its estimate or p-value."
         ]
 
 
@@ -248,7 +255,7 @@ def compare_methods(
             fits[method] = (
                 found
                 if isinstance(found, RegadjustError)
-                else replace(assemble(found, estimates[0], question), formula=text)
+                else replace(assemble(found, estimates[0].means, question), formula=text)
             )
         except RegadjustError as refusal:
             fits[method] = refusal

@@ -63,13 +63,17 @@ def verdict(row: Row, metric: str, control: Any, question: Question, name: str =
     if question.margin:
         side = {"greater": "above", "less": "below"}.get(question.alternative, "different from")
         return (
-            f"{arm} changed {metric} by an estimated {number(estimate, error * 10, signed=True)} against {control} ({lift}{reach}), "
-            f"which is {'' if clear else 'not '}clearly {side} the margin of {question.margin:g}."
+            f"{arm} changed {metric} by an estimated {number(estimate, error * 10, signed=True)} against "
+            f"{control} ({lift}{reach}), which is {'' if clear else 'not '}clearly {side} the margin of "
+            f"{question.margin:g}."
         )
     if clear:
-        return f"{arm} {'raised' if estimate > 0 else 'lowered'} {metric} by {size} against {control} ({lift}{reach})."
+        return (
+            f"{arm} {'raised' if estimate > 0 else 'lowered'} {metric} by {size} against {control} "
+            f"({lift}{reach})."
+        )
     change = {"greater": "raised", "less": "lowered"}.get(question.alternative, "changed")
     return (
-        f"The data do not settle whether {arm[0].lower()}{arm[1:]} {change} {metric} against {control}: the estimate is "
-        f"{number(estimate, error * 10, signed=True)} ({lift}{reach})."
+        f"The data do not settle whether {arm[0].lower()}{arm[1:]} {change} {metric} against {control}: the "
+        f"estimate is {number(estimate, error * 10, signed=True)} ({lift}{reach})."
     )

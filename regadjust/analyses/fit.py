@@ -3,20 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from regadjust.analyses.coefficients import Coefficients, Slopes
 from regadjust.analyses.effects import effect_cells, effect_header, lift_interval, verdict
 from regadjust.analyses.result import Result, Row, frame
-from regadjust.analyses.slopes import Slopes, slopes_of
 from regadjust.arrays import Array
 from regadjust.data.labels import label_key
 from regadjust.display.view import Table, View, number, percent
 from regadjust.engines.steps import Steps, together
 from regadjust.errors import RegadjustError, listed
 from regadjust.estimation.means import ArmMeans, Question
+from regadjust.estimation.sandwich import raw_means
 from regadjust.formula.parser import Formula
 from regadjust.model.binding import Model
 from regadjust.model.design import Design
@@ -34,7 +36,6 @@ class Fit(Result):
         metric: Its left side.
         arms: The arms, control first.
         se: The error type.
-        slopes: Each arm's slopes and the test that they are parallel.
         notes: What was left out, filled in, merged or dropped, and any failed check.
     """
 
@@ -42,14 +43,13 @@ class Fit(Result):
     metric: str
     arms: tuple[Any, ...]
     se: str
-    slopes: Slopes
     notes: tuple[str, ...]
     _question: Question
     _means: ArmMeans
     _unadjusted: ArmMeans
     _rows: tuple[int, ...]
     _units: int
-    _coefficients: tuple[Row, ...]
+    _coefficients: Coefficients
     _theta: dict[str, float]
     _facts: tuple[tuple[str, str], ...]
 
@@ -71,7 +71,12 @@ class Fit(Result):
     @property
     def coefficients(self) -> pd.DataFrame:
         """`term, estimate, std_error`. Covariates are centred inside interactions with the treatment."""
-        return frame(self._coefficients)
+        return frame(self._coefficients.rows())
+
+    @cached_property
+    def slopes(self) -> Slopes:
+        """Each arm's slopes (`.table`), and the test that they are parallel (`.p_value`)."""
+        return self._coefficients.by_arm(self.arms)
 
     @property
     def theta(self) -> pd.Series:
@@ -117,7 +122,7 @@ class Fit(Result):
         return {
             "effects": self.effect_rows(),
             "means": self._mean_rows(),
-            "coefficients": self._coefficients,
+            "coefficients": self._coefficients.rows(),
             "theta": [{"covariate": name, "theta": value} for name, value in self._theta.items()],
             **self.slopes.records(),
         }
@@ -145,12 +150,7 @@ class Fit(Result):
 
 def fit(design: Design, formula: Formula, se: str | None, question: Question) -> Steps[Fit]:
     sample = yield from prepare(design, formula, se)
-    if not sample.model.covariates:
-        adjusted = unadjusted = yield from estimate_of(sample, sample.model)
-    else:
-        adjusted, unadjusted = yield from together(
-            [estimate_of(sample, sample.model), unadjusted_estimate(sample)]
-        )
+    adjusted, unadjusted = yield from with_yardstick(sample)
     result = assemble(adjusted, unadjusted, question)
     if sample.model.theta is None and sample.model.playing("cuped"):
         yield from _refuse_shrinkage(adjusted)
@@ -165,6 +165,19 @@ def unadjusted_estimate(sample: Sample) -> Steps[Estimate]:
     return (yield from estimate_of(sample, replace(sample.model, covariates=())))
 
 
+def with_yardstick(sample: Sample) -> Steps[tuple[Estimate, ArmMeans]]:
+    """The model's estimate, and the unadjusted means that its variance reduction is measured against."""
+    if sample.model.covariates and not sample.is_plain:
+        adjusted, unadjusted = yield from together(
+            [estimate_of(sample, sample.model), unadjusted_estimate(sample)]
+        )
+        return adjusted, unadjusted.means
+    adjusted = yield from estimate_of(sample, sample.model)
+    if not sample.model.covariates:
+        return adjusted, adjusted.means
+    return adjusted, raw_means(sample.moments, adjusted.linear.regression.outcome, sample.se)
+
+
 def _refuse_shrinkage(cuped: Estimate) -> Steps[None]:
     """Pooled theta takes chance imbalance for a slope, and so takes away a part of any real effect."""
     sample, model = cuped.linear.sample, cuped.linear.model
@@ -175,28 +188,30 @@ def _refuse_shrinkage(cuped: Estimate) -> Steps[None]:
     if moved > 0.5:
         inside = " + ".join(dict.fromkeys(c.term for c in model.playing("cuped") if c.kind != "missing"))
         raise RegadjustError(
-            f"Pooled theta would shrink this estimate by {moved:.1f} standard errors: the covariates differ between "
-            f"the arms, by chance or because they were measured after treatment. Use ANCOVA (+ {inside}) or "
-            "cuped(..., folds=5), or insist with cuped(..., theta='pooled')."
+            f"Pooled theta would shrink this estimate by {moved:.1f} standard errors: the covariates differ "
+            "between the arms, by chance or because they were measured after treatment. Use ANCOVA (+ "
+            f"{inside}) or cuped(..., folds=5), or insist with cuped(..., theta='pooled')."
         )
 
 
-def assemble(adjusted: Estimate, unadjusted: Estimate, question: Question) -> Fit:
+def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fit:
     linear, means = adjusted.linear, adjusted.means
     sample, model, design = linear.sample, linear.model, linear.sample.design
     metric = model.formula.outcome.text
     notes = [*design.notes, *model.notes, *linear.notes]
     untestable = [arm for arm in range(1, means.arms) if not means.variance(arm, 0, question.target) > 0]
     if len(untestable) == means.arms - 1:
-        flat = not unadjusted.means.population.any()
+        flat = not unadjusted.population.any()
         raise RegadjustError(
             f"{metric!r} does not vary within the arms, so no error can be estimated. Check the column."
             if flat
-            else f"The covariates determine {metric!r} exactly, so no error can be estimated. Take out any that is computed from it."
+            else f"The covariates determine {metric!r} exactly, so no error can be estimated. Take out any that "
+            "is computed from it."
         )
     if untestable:
         notes.append(
-            f"{metric!r} varies in neither the control nor {listed(design.arms[arm] for arm in untestable)}, so there is no test."
+            f"{metric!r} varies in neither the control nor "
+            f"{listed(design.arms[arm] for arm in untestable)}, so there is no test."
         )
     if any(math.isnan(means.effect(arm, 0, question)["lift"]) for arm in range(1, means.arms)):
         notes.append(
@@ -214,38 +229,16 @@ def assemble(adjusted: Estimate, unadjusted: Estimate, question: Question) -> Fi
         metric,
         tuple(design.arms),
         sample.se,
-        slopes_of(adjusted, design.arms),
         tuple(notes),
         question,
         means,
-        unadjusted.means,
+        unadjusted,
         tuple(sample.rows_per_arm.tolist()),
         sample.units,
-        _coefficients(adjusted),
+        Coefficients.of(adjusted),
         theta,
         facts(sample, question),
     )
-
-
-def _coefficients(estimate: Estimate) -> tuple[Row, ...]:
-    regression = estimate.linear.regression
-    values, to_coefficients = regression.coefficients, regression.to_coefficients
-    size, outcomes = values.shape
-    rows = []
-    for index, outcome in enumerate(estimate.linear.model.outcomes):
-        own = slice(index * size, (index + 1) * size)
-        variances = ((to_coefficients @ estimate.variance.coefficients[own, own]) * to_coefficients).sum(1)
-        columns = zip(
-            ["Intercept", *estimate.linear.names],
-            values[:, index].tolist(),
-            np.sqrt(variances.clip(0)).tolist(),
-            strict=True,
-        )
-        rows += [
-            {"term": name if outcomes == 1 else f"{outcome} ~ {name}", "estimate": value, "std_error": error}
-            for name, value, error in columns
-        ]
-    return tuple(rows)
 
 
 def facts(sample: Sample, question: Question) -> tuple[tuple[str, str], ...]:
@@ -268,7 +261,8 @@ def facts(sample: Sample, question: Question) -> tuple[tuple[str, str], ...]:
     return (
         (
             "Estimates",
-            f"the average effect per row on {sample.model.formula.outcome.text}, against {design.arms[0]}, {among}",
+            f"the average effect per row on {sample.model.formula.outcome.text}, against {design.arms[0]}, "
+            f"{among}",
         ),
         ("Rows", rows),
         ("Errors", errors),

@@ -4,6 +4,7 @@ import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,18 @@ class Result(ABC):
 
 
 def frame(rows: Sequence[Row], columns: Sequence[str] = ()) -> pd.DataFrame:
-    return pd.DataFrame(list(rows)) if rows else pd.DataFrame(columns=list(columns))
+    """Built by columns, under a header made once: pandas would take longer than a small fit does."""
+    names = tuple(rows[0] if rows else columns)
+    lists = [[row[name] for row in rows] for name in names]
+    arrays = [np.array(values) if set(map(type, values)) <= {int, float} else values for values in lists]
+    table = pd.DataFrame(dict(enumerate(arrays)), copy=False)
+    table.columns = _header(names).copy()
+    return table
+
+
+@lru_cache(maxsize=64)
+def _header(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names)
 
 
 def _jsonable(value: Any) -> Any:

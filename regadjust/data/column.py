@@ -31,7 +31,7 @@ class Column:
             return "time"
         if dtype.kind == "c":
             raise RegadjustError(f"Column {self.name!r} holds complex numbers. Give its real part.")
-        return self._object_kind if dtype == object else "text"
+        return self._object_kind if pd.api.types.is_object_dtype(dtype) else "text"
 
     @cached_property
     def _object_kind(self) -> Kind:

@@ -15,8 +15,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from regadjust.data.tables import FROM_FILE
 from regadjust.data.numerals import typed_columns
+from regadjust.data.tables import FROM_FILE
 from regadjust.errors import RegadjustError, listed, require_choice
 
 PARQUET_SUFFIXES = (".parquet", ".pq")

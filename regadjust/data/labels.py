@@ -1,7 +1,7 @@
 """Distinct values to levels, and the choice of the control arm."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 

@@ -24,7 +24,7 @@ class Block(NamedTuple):
     cells: int
     where: Expr | None = None
     weight: Expr | None = None
-    count: Expr | None = None
+    repeats: Expr | None = None
 
 
 class Rows(ABC):
@@ -52,7 +52,7 @@ class Rows(ABC):
 
     @abstractmethod
     def gram(self, left: Array, right: Array) -> Any:
-        """`left @ right.T`, summed over rows."""
+        """`left @ right.T`, where `left` is `right` times a weight for each row."""
 
     @abstractmethod
     def dots(self, left: Array, right: Array) -> Any:
@@ -121,7 +121,7 @@ class Census(NamedTuple):
         return self.straddler is None
 
 
-class NeedsRows(Exception):  # noqa: N818 (a signal, not an error)
+class NeedsRows(Exception):
     """Raised when a step cannot be done with sums alone. The argument says what the step is."""
 
 

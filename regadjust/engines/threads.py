@@ -51,7 +51,9 @@ single_blas = _SingleBlas().held
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Results in order, so sums repeat exactly, and few items ahead, so memory is bounded and Ctrl-C is quick."""
+    """Results in order, so sums repeat exactly, and few items ahead, so memory is bounded and Ctrl-C is
+    quick.
+    """
 
     def quietly(item: T) -> R:
         with np.errstate(all="ignore"):

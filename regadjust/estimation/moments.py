@@ -24,7 +24,7 @@ class Moments:
 
     @cached_property
     def n(self) -> int:
-        return round(self.count.sum())
+        return round(float(self.count.sum()))
 
     @cached_property
     def total_weight(self) -> float:

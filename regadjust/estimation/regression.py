@@ -84,7 +84,7 @@ class Regression:
         coefficients = self.to_coefficients @ np.concatenate([self.solution.beta, mean_outcome[None]])
         if self.polished_intercept is not None:
             coefficients[0] = self.polished_intercept
-        return coefficients
+        return np.asarray(coefficients)
 
     @cached_property
     def alpha(self) -> Array:

@@ -13,6 +13,8 @@ import numpy as np
 from regadjust.arrays import Array
 from regadjust.engines.base import Clusters, Rows, Sums
 from regadjust.engines.expr import Expr
+from regadjust.estimation.means import ArmMeans
+from regadjust.estimation.moments import Moments
 from regadjust.estimation.regression import Regression
 
 ROW_ERRORS = ("classical", "HC0", "HC1", "HC2", "HC3")
@@ -80,11 +82,12 @@ class Sandwich:
             q[:, :p, 0] -= q_mean
             e[:, :, 0] -= alpha
             spread[:, :, 0, 0] += alpha[0] / total
-        self.basis = np.broadcast_to(np.eye(p + 1), (cells, p + 1, p + 1))
-        if level is None and own_bases and len(used := q.any((0, 1)).nonzero()[0]) <= p:
+        if level is None and own_bases and len(used := np.flatnonzero(q.any((0, 1)))) <= p:
             self.basis = np.linalg.qr(q[:, :, used]).Q
+        else:
+            self.basis = np.eye(p + 1)[None].repeat(cells, 0)
         self.outcomes = m = e.shape[1]
-        varies = spread.any((0, 3))  # common slopes give an effect no spread
+        varies = np.asarray(spread.any((0, 3)))  # common slopes give an effect no spread
         varies[:, 0] = True
         self.varies = varies.reshape(-1)
 
@@ -253,6 +256,23 @@ class Sandwich:
                 by_level = sums[f"level dd {contrast}"].sum(0) ** 2
                 norms[contrast] += by_level[0].sum() + 2 * by_level[1:].sum()
         return seen**2 / (aa - 2 * add + norms), True
+
+
+def raw_means(moments: Moments, outcome: Array, se: str) -> ArmMeans:
+    """What the sandwich comes to for plain arm means, whose leverage is 1/n. It halves a small fit's time."""
+    n, roots = moments.count[:, 0], moments.root @ outcome.T
+    arms, scatter = len(n), roots.mT @ roots
+    if se == "classical":
+        scatter = scatter.sum(0) * n[:, None, None]
+    factor = {"classical": 1 / (n.sum() - arms), "HC1": n.sum() / (n.sum() - arms)}.get(se, 1.0)
+    factor = factor / n**2 / (1 - 1 / n) ** (2 * _POWER.get(se[-1], 0))
+    to_effects = np.eye(arms)
+    to_effects[1:, 0] = -1
+    means = to_effects @ (moments.mean[:, 0] + moments.shift) @ outcome.T
+    covariance = np.einsum("aij,ba,ca->ibjc", scatter, to_effects * factor, to_effects).reshape(
+        means.size, -1
+    )
+    return ArmMeans(means.T.reshape(-1), covariance, covariance, np.full((arms, arms), np.nan))
 
 
 def _times(values: Array, factor: Array | None) -> Array:

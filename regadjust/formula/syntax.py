@@ -122,8 +122,9 @@ class Names:
                 or (isinstance(part, ast.Constant) and not isinstance(part.value, int | float | str | None))
             ):
                 raise RegadjustError(
-                    f"{self.reveal(hidden).strip()[:200]!r} reaches for code ({type(part).__name__}). A formula "
-                    "holds columns, arithmetic and listed functions; pass your own function in context=."
+                    f"{self.reveal(hidden).strip()[:200]!r} reaches for code ({type(part).__name__}). A "
+                    "formula holds columns, arithmetic and listed functions; pass your own function in "
+                    "context=."
                 )
             if isinstance(part, ast.Name):
                 part.id = name_of.get(part.id, part.id)

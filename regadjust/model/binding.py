@@ -83,8 +83,8 @@ def _outcomes(
             found = f"{formula.outcome.text!r} is missing in {lost.sum():,.0f} rows ({by_arm})"
             if policy == "error":
                 raise RegadjustError(
-                    f"The outcome {found}. If that means nothing happened, pass missing_outcome='zero'; if the "
-                    "outcome is unknown, pass missing_outcome='drop'."
+                    f"The outcome {found}. If that means nothing happened, pass missing_outcome='zero'; if "
+                    "the outcome is unknown, pass missing_outcome='drop'."
                 )
             notes.append(f"{found}; they {'count as zero' if policy == 'zero' else 'are left out'}.")
             rows = both(rows, ~missing) if policy == "drop" else rows
@@ -132,9 +132,8 @@ def bind_covariates(interpreter: Interpreter, parts: Sequence[Part], gaps: bool)
         ]
         for covariate in (*_columns(part, [values[factor] for factor in part.factors]), *indicators):
             known = covariates.setdefault((part.role, covariate.expr), covariate)
-            covariates[part.role, covariate.expr] = known._replace(
-                interacted=known.interacted or part.interacted
-            )
+            if part.interacted > known.interacted:
+                covariates[part.role, covariate.expr] = known._replace(interacted=True)
     return list(covariates.values())
 
 
@@ -150,8 +149,9 @@ def _check_size(parts: Sequence[Part], values: dict[Factor, Numbers | Labels], a
     if sum(sizes) > MAX_COLUMNS:
         widest = parts[sizes.index(max(sizes))]
         raise RegadjustError(
-            f"The formula expands to {sum(sizes):,} columns, {max(sizes):,} of them from {widest.name!r}; the limit is "
-            f"{MAX_COLUMNS:,}. Absorb a factor with many levels, as in 'y ~ t + x | store', or use fewer terms."
+            f"The formula expands to {sum(sizes):,} columns, {max(sizes):,} of them from {widest.name!r}; "
+            f"the limit is {MAX_COLUMNS:,}. Absorb a factor with many levels, as in 'y ~ t + x | store', or "
+            "use fewer terms."
         )
 
 
@@ -178,7 +178,8 @@ def _fill(interpreter: Interpreter, values: dict[Factor, Numbers | Labels]) -> S
             }
             values[factor] = Numbers(filled, value.inputs)
             interpreter.notes.append(
-                f"{factor.text!r} is missing in {counted.sum():,.0f} rows; they are kept, with its mean filled in."
+                f"{factor.text!r} is missing in {counted.sum():,.0f} rows; they are kept, with its mean "
+                "filled in."
             )
     return gaps
 
@@ -238,8 +239,8 @@ def _theta(
         else [theta]
     )
     if len(given) != len(names) or not all(
-        isinstance(value, numbers.Real) and -1e300 < value < 1e300 for value in given
-    ):  # type: ignore[operator]
+        isinstance(value, numbers.Real) and abs(value) < 1e300 for value in given
+    ):
         raise RegadjustError(
             f"In {cuped.text!r}, theta must be 'pooled', 'control', or one finite number for each of its "
             f"{len(names)} columns: {', '.join(names[:12])}."

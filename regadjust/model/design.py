@@ -63,7 +63,7 @@ def arm_sums(block: Block) -> Steps[tuple[Array, Array]]:
         return sums if rows.weight is None else sums | {"weighted": rows.sums(counted * rows.weight)}
 
     (sums,) = yield [RowJob(block, kernel, "sums")]
-    counted = sums.get("counted", np.zeros((block.cells, len(block.columns))))
+    counted: Array = sums.get("counted", np.zeros((block.cells, len(block.columns))))
     return counted, sums.get("weighted", counted)
 
 
@@ -111,8 +111,8 @@ def _arms(engine: Engine, treatment: str, control: object) -> tuple[list[Any], E
         or len((levels := levels_of(distinct, treatment)).labels) > MAX_ARMS
     ):
         raise RegadjustError(
-            f"Column {treatment!r} has {len(distinct.values):,} different values; the limit is {MAX_ARMS} arms. "
-            "Set treatment= to the column that names each row's arm."
+            f"Column {treatment!r} has {len(distinct.values):,} different values; the limit is {MAX_ARMS} "
+            "arms. Set treatment= to the column that names each row's arm."
         )
     if len(levels.labels) < 2:
         found = f"one arm, {levels.labels[0]!r}" if levels.labels else "no arm in any row"
@@ -172,8 +172,8 @@ def _clustering(
     units = engine.census(column(unit), arm, arms, where)
     if not units.nested:
         raise RegadjustError(
-            f"Unit {listed([units.straddler])} of {unit!r} is in two arms. Remove the units that saw both, or, if "
-            f"the arm was meant to vary within it, pass cluster={unit!r} in place of unit=."
+            f"Unit {listed([units.straddler])} of {unit!r} is in two arms. Remove the units that saw both, "
+            f"or, if the arm was meant to vary within it, pass cluster={unit!r} in place of unit=."
         )
     if cluster is not None and not (nesting := engine.census(column(unit), column(cluster), 0, where)).nested:
         raise RegadjustError(

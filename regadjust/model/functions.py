@@ -57,7 +57,24 @@ OPERATORS: dict[type, Callable[..., Expr]] = {
 }
 
 ELEMENTWISE: dict[str, Callable[..., Expr]] = {
-    **{op: _unary(op) for op in "log log1p exp expm1 sqrt abs floor ceil sin cos tanh arcsinh isnan".split()},
+    **{
+        op: _unary(op)
+        for op in (
+            "log",
+            "log1p",
+            "exp",
+            "expm1",
+            "sqrt",
+            "abs",
+            "floor",
+            "ceil",
+            "sin",
+            "cos",
+            "tanh",
+            "arcsinh",
+            "isnan",
+        )
+    },
     "log2": lambda x: apply("log", x) / math.log(2),
     "log10": lambda x: apply("log", x) / math.log(10),
     "exp2": lambda x: apply("pow", 2, x),

@@ -34,6 +34,8 @@ def interactions(sample: Sample, model: Model) -> Steps[Interactions]:
     for covariate in model.covariates:
         if covariate.interacted:
             terms.setdefault(covariate.term, []).append(covariate)
+    if not terms:
+        return Interactions([], np.zeros((0, len(sample.position))), [])
     groups = [_candidates(sample, covariates) for covariates in terms.values()]
     counted = [candidate for candidates, _ in groups for candidate in candidates if candidate.support]
     units = (
@@ -48,7 +50,8 @@ def interactions(sample: Sample, model: Model) -> Steps[Interactions]:
         rare += [c.name for c in candidates if c.name in scarce and units[c.name].any()]
         ample = [c for c in candidates if c.name not in scarce]
         if has_reference and ample:
-            # Scarce levels share the effect of the level left out, so leave out the largest, whatever its name.
+            # Scarce levels share the effect of the level left out, so leave out the largest, whatever its
+            # name.
             ample.pop(int(np.argmax([units[c.name].sum() for c in ample])) if scarce else 0)
         chosen += ample
     notes = [f"Fewer than two units in some arm, so one slope for all arms: {listed(rare)}."] if rare else []

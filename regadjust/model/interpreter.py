@@ -211,8 +211,9 @@ class Interpreter:
                 *_WHOLE_TERMS,
             ]
             raise RegadjustError(
-                f"{name[:80]!r} is not a function that a formula can call. {suggestion(name, [*known, *self.design.context])} "
-                "Pass a function of your own in context=."
+                f"{name[:80]!r} is not a function that a formula can call. "
+                f"{suggestion(name, [*known, *self.design.context])} Pass a function of your own in "
+                "context=."
             )
         values = yield from together(
             map(self.evaluate, [*node.args, *(option.value for option in node.keywords)])
@@ -334,7 +335,8 @@ def _without_coding(call: ast.Call, notes: list[str]) -> tuple[ast.Call, ast.exp
         name = coding.id if isinstance(coding, ast.Name) else function_of(coding)
         if name in _CODINGS:
             notes.append(
-                f"The coefficients of {ast.unparse(call)} are shown against a reference level; effects are the same."
+                f"The coefficients of {ast.unparse(call)} are shown against a reference level; effects are "
+                "the same."
             )
         elif name not in ("Treatment", "contr.treatment"):
             raise RegadjustError(

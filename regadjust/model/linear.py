@@ -1,6 +1,7 @@
 """A model's regression, solved from a sample's moments, with CUPED as its fixed-slope case."""
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -45,12 +46,11 @@ def solve_model(sample: Sample, model: Model) -> Steps[Linear]:
     kept = regression.solution.kept
     if not kept.all():
         notes += _dropped(sample, regression, common, names)
-        names, slopes = (
-            [item for item, keep in zip(items, kept, strict=True) if keep] for items in (names, slopes)
-        )  # type: ignore[assignment]
+        names, slopes = list(compress(names, kept)), list(compress(slopes, kept))
     if moments.n <= regression.parameters:
         raise RegadjustError(
-            f"{moments.n:,} rows cannot estimate {regression.parameters:,} coefficients and their errors. Use fewer covariates."
+            f"{moments.n:,} rows cannot estimate {regression.parameters:,} coefficients and their errors. "
+            "Use fewer covariates."
         )
     return Linear(sample, model, regression, names, slopes, theta, [*notes, *interacted.notes])
 
@@ -64,7 +64,8 @@ def _offset(sample: Sample, model: Model, outcome: Array) -> tuple[Array, Array,
     moments, arms = sample.moments, len(sample.design.arms)
     cells = np.arange(len(moments.weight))
     cuped = model.playing("cuped")
-    theta, notes = np.zeros((len(cells), len(outcome), len(cuped))), []
+    theta = np.zeros((len(cells), len(outcome), len(cuped)))
+    notes: list[str] = []
     offset = np.zeros((len(cells), *outcome.shape))
     offsets = [covariate for covariate in model.playing("offset") if covariate.kind != "missing"]
     if not cuped and not offsets:
@@ -102,16 +103,18 @@ def _dropped(sample: Sample, regression: Regression, common: list[Covariate], na
     dropped = (~solution.kept).nonzero()[0]
     if dropped[0] < others:
         raise RegadjustError(
-            f"The effect is not identified: {names[dropped[0]]!r} does not vary within the levels of the absorbed "
-            "factor. If that factor is what was randomised, pass it as unit= and take it out of the formula."
+            f"The effect is not identified: {names[dropped[0]]!r} does not vary within the levels of the "
+            "absorbed factor. If that factor is what was randomised, pass it as unit= and take it out of "
+            "the formula."
         )
     main = dropped < others + len(common)
     tied = main & (np.abs(solution.aliases[:others]) > 1e-4).any(0)
     if tied.any():
+        others_too = " and the covariates before it" if len({c.term for c in common}) > 1 else ""
         term = common[dropped[tied][0] - others].term
         raise RegadjustError(
             f"The effect is not identified: the arm can be worked out from {term!r}"
-            f"{' and the covariates before it' if len({c.term for c in common}) > 1 else ''}. Take it out of the formula; if it is what was "
+            f"{others_too}. Take it out of the formula; if it is what was "
             "randomised, pass it as unit=."
         )
     gone = [common[position - others] for position in dropped[main]]

@@ -11,7 +11,7 @@ from regadjust.engines.steps import Steps
 from regadjust.estimation.moments import Moments, square_root
 
 
-class NotFinite(Exception):  # noqa: N818 (a signal, not an error)
+class NotFinite(Exception):
     """The argument lists the positions of the columns whose sums are NaN or infinite."""
 
 
@@ -98,4 +98,4 @@ def _weighted(rows: Rows, values: Array) -> Array:
 
 def _require_finite(sums: Array, first_column: int = 0) -> None:
     if not (finite := np.isfinite(sums)).all():
-        raise NotFinite(((~finite.reshape(-1, sums.shape[-1]).all(0)).nonzero()[0] + first_column).tolist())
+        raise NotFinite((np.flatnonzero(~finite.reshape(-1, sums.shape[-1]).all(0)) + first_column).tolist())

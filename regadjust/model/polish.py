@@ -18,11 +18,23 @@ _CONDITION = 100
 
 
 def polished(sample: Sample, regression: Regression) -> Regression:
-    engine, block, solution, moments = sample.design.engine, sample.block, regression.solution, regression.moments
-    if not isinstance(engine, MemoryEngine) or len(solution.level_weight) > 1 or len(solution.beta) < regression.arms + 1:
+    engine, block, solution, moments = (
+        sample.design.engine,
+        sample.block,
+        regression.solution,
+        regression.moments,
+    )
+    if (
+        not isinstance(engine, MemoryEngine)
+        or len(solution.level_weight) > 1
+        or len(solution.beta) < regression.arms + 1
+    ):
         return regression
     lengths = np.sqrt(np.abs(regression.x).max(0) @ moments.squares)
-    if engine.rows * len(solution.beta) > _MOST_NUMBERS or (lengths @ np.abs(solution.r_inverse)).max() < _CONDITION:
+    if (
+        engine.rows * len(solution.beta) > _MOST_NUMBERS
+        or (lengths @ np.abs(solution.r_inverse)).max() < _CONDITION
+    ):
         return regression
 
     # Shifts are taken off in extended precision, but for those of integers too long for a float.
@@ -31,7 +43,7 @@ def polished(sample: Sample, regression: Regression) -> Regression:
     analysed = ~np.isnan(z[0])
     z = z[:, analysed] - (moments.shift - whole)[:, None]
     cell, w = engine.collect(block.cell)[analysed], np.ones(z.shape[1], dtype=np.longdouble)
-    for factor in filter(None, (block.weight, block.count)):
+    for factor in filter(None, (block.weight, block.repeats)):
         w *= engine.collect(factor)[analysed]
 
     def centred(maps: Array) -> tuple[Array, Array]:
@@ -45,5 +57,11 @@ def polished(sample: Sample, regression: Regression) -> Regression:
     beta = solution.beta.astype(np.longdouble)
     for _ in range(3):
         beta += solution.r_inverse @ (solution.r_inverse.T @ ((x * w) @ (y - beta.T @ x).T))
-    intercept = y_mean + regression.outcome @ moments.shift - (x_mean + regression.under[0] @ moments.shift) @ beta
-    return replace(regression, solution=replace(solution, beta=beta.astype(float)), polished_intercept=intercept.astype(float))
+    intercept = (
+        y_mean + regression.outcome @ moments.shift - (x_mean + regression.under[0] @ moments.shift) @ beta
+    )
+    return replace(
+        regression,
+        solution=replace(solution, beta=beta.astype(float)),
+        polished_intercept=intercept.astype(float),
+    )

@@ -57,6 +57,15 @@ class Sample:
         return np.asarray(np.rint(self.by_arm(self.moments.count).sum(1)).astype(np.int64))
 
     @property
+    def is_plain(self) -> bool:
+        """Independent rows of equal weight, in one cell for each arm."""
+        return (
+            self.clustering is None
+            and self.block.weight is None
+            and self.moments.weight.size == len(self.design.arms)
+        )
+
+    @property
     def units(self) -> int:
         """The number of independent draws: clusters, or else rows."""
         return self.clustering.count if self.clustering else self.moments.n
@@ -83,9 +92,9 @@ def prepare(design: Design, formula: Formula, se: str | None) -> Steps[Sample]:
             except NotFinite as fault:
                 if gaps:
                     raise RegadjustError(
-                        f"{listed(list(named.values())[position] for position in fault.args[0])} has values that are "
-                        "infinite, too large to square, or undefined, like the log of zero. Correct those rows, or use "
-                        "a transform that is defined for them, such as np.log1p."
+                        f"{listed(list(named.values())[position] for position in fault.args[0])} has values "
+                        "that are infinite, too large to square, or undefined, like the log of zero. "
+                        "Correct those rows, or use a transform that is defined for them, such as np.log1p."
                     ) from None
         gaps = True
 
@@ -101,8 +110,9 @@ def _sample(design: Design, model: Model, se: str | None, block: Block) -> Steps
     if units.min() < 2:
         what = f"cluster of {name!r}" if clustering else "row"
         raise RegadjustError(
-            f"Arm {design.arms[int(units.argmin())]!r} has {'one' if units.min() else 'no'} {what} to analyse, so its "
-            "variance cannot be estimated. Each arm needs at least two; get more data or leave the arm's rows out."
+            f"Arm {design.arms[int(units.argmin())]!r} has {'one' if units.min() else 'no'} {what} to "
+            "analyse, so its variance cannot be estimated. Each arm needs at least two; get more data or "
+            "leave the arm's rows out."
         )
     return sample
 

@@ -46,14 +46,16 @@ def estimate(linear: Linear) -> Steps[Estimate]:
         variance = yield from _variance(linear, targets, True)
     if not variance.unseen[: len(pairs)].max() < 1e-5:
         raise RegadjustError(
-            f"The effect rests on {'clusters' if sample.clustering else 'rows'} that the model fits exactly, so its variance cannot "
-            "be estimated. Use fewer covariates, or common slopes (+ in place of *)."
+            f"The effect rests on {'clusters' if sample.clustering else 'rows'} that the model fits "
+            "exactly, so its variance cannot be estimated. Use fewer covariates, or common slopes (+ in "
+            "place of *)."
         )
     df = np.full((arms, arms), np.nan)
     for (a, b), value in zip(pairs, variance.df, strict=False):
         df[a, b] = df[b, a] = value
     slope_df = variance.df[len(pairs) :] if len(contrasts) > len(pairs) else variance.df
-    means = ArmMeans(regression.means.reshape(-1), *_without_noise(linear, variance), df)
+    given_x, population = _without_noise(linear, variance)
+    means = ArmMeans(regression.means.reshape(-1), given_x, population, df)
     return Estimate(linear, means, variance, float(1 / np.mean(1 / slope_df)))
 
 

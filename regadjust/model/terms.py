@@ -37,15 +37,16 @@ def sort_terms(design: Design, formula: Formula, *, needs_treatment: bool = True
         bare = factor.arguments[0] if factor.function == "C" and factor.arguments else factor
         if not isinstance(bare.node, ast.Name) or factor in (formula.outcome, formula.absorbed, formula.took):
             raise RegadjustError(
-                f"{factor.text!r} is computed from the treatment. The treatment stands alone on the right, as "
-                f"{quoted(design.treatment)}, or in an interaction, as {quoted(design.treatment)} * x."
+                f"{factor.text!r} is computed from the treatment. The treatment stands alone on the right, "
+                f"as {quoted(design.treatment)}, or in an interaction, as {quoted(design.treatment)} * x."
             )
     if needs_treatment and not any((factor,) in formula.terms for factor in treatments):
         for name in formula.names:  # a misspelt treatment is the likeliest cause
             if name not in design.context and (Factor(name, ast.Name(name)),) in formula.terms:
                 design.engine.require(name, "the formula")
         raise RegadjustError(
-            f"The formula needs the treatment as a term: '{formula.outcome.code} ~ {quoted(design.treatment)} + ...'."
+            f"The formula needs the treatment as a term: '{formula.outcome.code} ~ "
+            f"{quoted(design.treatment)} + ...'."
         )
     present = {
         frozenset(None if factor in treatments else factor for factor in term) for term in formula.terms
@@ -67,7 +68,8 @@ def sort_terms(design: Design, formula: Formula, *, needs_treatment: bool = True
         part.factors for part in covariates
     ]:
         raise RegadjustError(
-            f"{formula.outcome.text!r} is both the outcome and a covariate. Use its value from before the experiment."
+            f"{formula.outcome.text!r} is both the outcome and a covariate. Use its value from before the "
+            "experiment."
         )
     return Parts(covariates, cuped, treatments)
 

@@ -61,7 +61,8 @@ def call(
             raise
         except Exception as error:
             raise RegadjustError(
-                f"{place!r} failed: {type(error).__name__}: {str(error)[:300]} Check its arguments and its column."
+                f"{place!r} failed: {type(error).__name__}: {str(error)[:300]} Check its arguments and its "
+                "column."
             ) from error
         if not outputs or any(values.shape != index.shape for values in outputs.values()):
             raise RegadjustError(
@@ -98,8 +99,8 @@ def repeated_rows(engine: MemoryEngine, design: Design, marked: Array) -> Array:
     repeats = engine.collect(design.count)[index].astype(np.int64)
     if repeats.sum() > MAX_REPEATED_ROWS:
         raise RegadjustError(
-            f"This needs the {repeats.sum():,} rows that counts= stands for; the limit is {MAX_REPEATED_ROWS:,}. "
-            "Use plain columns and fit()."
+            f"This needs the {repeats.sum():,} rows that counts= stands for; the limit is "
+            f"{MAX_REPEATED_ROWS:,}. Use plain columns and fit()."
         )
     return index.repeat(repeats)
 

@@ -1,0 +1,136 @@
+"""A fit's coefficients, each arm's slopes, and the test that they are parallel."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from regadjust.analyses.result import Result, Row, frame
+from regadjust.arrays import Array
+from regadjust.display.view import Table, View, number, p_value
+from regadjust.estimation.means import joint_test
+from regadjust.model.scores import Estimate
+
+
+@dataclass(frozen=True, repr=False)
+class Slopes(Result):
+    """The slope of each covariate in each arm, with a robust F test that the interacted ones are parallel.
+
+    `statistic`, `df` (two numbers) and `p_value` are missing if the formula has no interaction.
+    """
+
+    _rows: tuple[Row, ...]
+    statistic: float = math.nan
+    df: tuple[float, float] = (math.nan, math.nan)
+    p_value: float = math.nan
+    notes: tuple[str, ...] = ()
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """`covariate, arm, slope, std_error`."""
+        return frame(self._rows, ["covariate", "arm", "slope", "std_error"])
+
+    def records(self) -> dict[str, Sequence[Row]]:
+        test = {"statistic": self.statistic, "df1": self.df[0], "df2": self.df[1], "p_value": self.p_value}
+        return {"slopes": self._rows, "parallel_slopes": [test]}
+
+    def sentence(self) -> str:
+        if math.isnan(self.df[0]):
+            return "The formula gives all arms the same slopes. To test that, interact them: treatment * x."
+        if math.isnan(self.p_value):
+            return "There are too few units to test whether the slopes are parallel."
+        found = (
+            "The slopes differ between arms"
+            if self.p_value < 0.05
+            else "There is no clear sign that the slopes differ between arms"
+        )
+        return (
+            f"{found} (parallel-slopes test: p {'' if self.p_value < 1e-4 else '= '}{p_value(self.p_value)})."
+        )
+
+    def view(self) -> View:
+        cells = [
+            [r["covariate"], str(r["arm"]), *(number(r[c], r["std_error"]) for c in ("slope", "std_error"))]
+            for r in self._rows
+        ]
+        return View(
+            "Slopes by arm", self.sentence(), [Table(["covariate", "arm", "slope", "std error"], cells, 2)]
+        )
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """[intercept, beta] for each outcome in turn."""
+
+    outcomes: tuple[str, ...]
+    names: tuple[str, ...]
+    slopes: tuple[tuple[str, int], ...]  # each one's covariate, if any, and its arm, or 0 for all arms
+    values: Array
+    covariance: Array
+    slope_df: float
+    classical: bool
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "Coefficients":
+        linear = estimate.linear
+        outcomes, to_coefficients = tuple(linear.model.outcomes), linear.regression.to_coefficients
+        if len(outcomes) > 1:
+            to_coefficients = np.kron(np.eye(len(outcomes)), to_coefficients)
+        return cls(
+            outcomes,
+            ("Intercept", *linear.names),
+            (("", 0), *linear.slopes),
+            linear.regression.coefficients.T.reshape(-1),
+            to_coefficients @ estimate.variance.coefficients @ to_coefficients.T,
+            estimate.slope_df,
+            linear.sample.se == "classical",
+        )
+
+    def _named(self, outcome: str, term: str) -> str:
+        return term if len(self.outcomes) == 1 else f"{outcome} ~ {term}"
+
+    def common_slopes(self) -> list[float]:
+        """The covariates' slopes, if all arms share them all."""
+        if len(self.outcomes) > 1 or any(covariate and arm for covariate, arm in self.slopes):
+            return []
+        return [
+            value
+            for (covariate, _), value in zip(self.slopes, self.values.tolist(), strict=True)
+            if covariate
+        ]
+
+    def rows(self) -> list[Row]:
+        terms = [self._named(outcome, name) for outcome in self.outcomes for name in self.names]
+        errors = np.sqrt(self.covariance.diagonal().clip(0))
+        columns = zip(terms, self.values.tolist(), errors.tolist(), strict=True)
+        return [{"term": term, "estimate": value, "std_error": error} for term, value, error in columns]
+
+    def by_arm(self, arms: Sequence[object]) -> Slopes:
+        position = {slope: index for index, slope in enumerate(self.slopes) if slope[0]}
+        rows, tested = [], []
+        for start, outcome in zip(range(0, len(self.values), len(self.names)), self.outcomes, strict=True):
+            tested += [start + index for (_, arm), index in position.items() if arm]
+            for covariate in (name for name, arm in position if not arm):
+                for arm, label in enumerate(arms):
+                    used = [
+                        start + position[key] for key in {(covariate, 0), (covariate, arm)} & position.keys()
+                    ]
+                    slope, variance = self.values[used].sum(), self.covariance[used][:, used].sum()
+                    name = self._named(outcome, covariate)
+                    rows.append(
+                        {
+                            "covariate": name,
+                            "arm": label,
+                            "slope": float(slope),
+                            "std_error": math.sqrt(max(variance, 0)),
+                        }
+                    )
+        if not tested:
+            return Slopes(tuple(rows))
+        covariance = self.covariance[np.ix_(tested, tested)]
+        statistic, q, df, p = joint_test(
+            self.values[tested], covariance, self.slope_df, hotelling=not self.classical
+        )
+        return Slopes(tuple(rows), statistic, (q, df), p)
