@@ -162,7 +162,7 @@ class Comparison(Result):
                     "shrinkage: a pooled theta ignores the arms, so covariates that differ between them "
                     f"take a part of the effect. It {factor}"
                     if pooled
-                    else "that theta is not this experiment's common slope, so CUPED corrects the covariates' "
+                    else "that theta is not the common slope, so CUPED corrects the covariates' "
                     "imbalance by another amount"
                 )
                 sentences.append(
@@ -245,9 +245,8 @@ def compare_methods(
         "ancova": (model.recast("slope"), f"{left} ~ {arm} + {' + '.join(terms)}"),
         "lin": (model.recast("slope", interacted=True), f"{left} ~ {arm} * ({' + '.join(terms)})"),
     }
-    estimates: list[Any] = yield from together(
-        [unadjusted_estimate(sample), *(attempt(estimate_of(sample, one)) for one, _ in methods.values())]
-    )
+    adjusted = [attempt(estimate_of(sample, one)) for one, _ in methods.values()]
+    estimates: list[Any] = yield from together([unadjusted_estimate(sample), *adjusted])
     texts = {"unadjusted": f"{left} ~ {arm}"} | {method: text for method, (_, text) in methods.items()}
     fits: dict[str, Fit | RegadjustError] = {}
     for (method, text), found in zip(texts.items(), estimates, strict=True):

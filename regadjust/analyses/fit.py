@@ -205,7 +205,7 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fi
         raise RegadjustError(
             f"{metric!r} does not vary within the arms, so no error can be estimated. Check the column."
             if flat
-            else f"The covariates determine {metric!r} exactly, so no error can be estimated. Take out any that "
+            else f"The covariates determine {metric!r} exactly, which leaves no error. Take out any that "
             "is computed from it."
         )
     if untestable:
@@ -213,7 +213,7 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fi
             f"{metric!r} varies in neither the control nor "
             f"{listed(design.arms[arm] for arm in untestable)}, so there is no test."
         )
-    if any(math.isnan(means.effect(arm, 0, question)["lift"]) for arm in range(1, means.arms)):
+    if not means.value[0] > question.critical(means.df[0, 1:].min()) * math.sqrt(means.population[0, 0]):
         notes.append(
             "Lift is left out: the control mean is not clearly above zero, so a share of it means nothing."
         )

@@ -56,7 +56,8 @@ def html_table(table: Table) -> str:
     header, *rows = _aligned(table, escape)
     caption = f"<caption>{escape(table.caption)}</caption>" if table.caption else ""
     body = "".join(row(cells, "td") for cells in rows)
-    return f'<div class="table"><table>{caption}<thead>{row(header, "th")}</thead><tbody>{body}</tbody></table></div>'
+    head = f"{caption}<thead>{row(header, 'th')}</thead>"
+    return f'<div class="table"><table>{head}<tbody>{body}</tbody></table></div>'
 
 
 def html_facts(view: View) -> str:

@@ -8,6 +8,8 @@ import numpy as np
 
 from regadjust.arrays import Array
 
+THIN = 12  # up to this many columns, stacked matrices are stored with the cluster as the fastest axis
+
 
 class Batch(NamedTuple):
     cell: int
@@ -52,13 +54,46 @@ class Layout:
             first = last
 
 
-def within_clusters(crossed: Array, added: Array, sizes: Array) -> tuple[Array, Array]:
-    """Each cluster's cross-products of `crossed` and sums of `added`."""
-    starts = np.concatenate([[0], sizes.cumsum()])
-    r = len(crossed)
-    gram = np.empty((len(sizes), r, r))
-    runs = [0, *(np.diff(sizes).nonzero()[0] + 1), len(sizes)] if r else []
-    for first, last in pairwise(runs):
-        stack = crossed[:, starts[first] : starts[last]].reshape(r, last - first, -1).transpose(1, 0, 2)
-        np.matmul(stack, stack.transpose(0, 2, 1), out=gram[first:last])
-    return gram, np.add.reduceat(added, starts[:-1], axis=1).T
+class Stacks:
+    """A batch's rows, ordered so that the sums within its clusters are a few array operations.
+
+    Large clusters stay whole, for BLAS. Small ones are interleaved, first rows first, so that NumPy's inner
+    loop runs across clusters: a BLAS call for each would cost more than its work, and takes a global lock.
+    """
+
+    def __init__(self, batch: Batch) -> None:
+        starts = np.concatenate([[0], batch.sizes.cumsum()])
+        bounds = [0, *(np.diff(batch.sizes).nonzero()[0] + 1).tolist(), len(batch.sizes)]
+        self.clusters, self.rows = len(batch.sizes), batch.rows.copy()
+        self.runs = []
+        for first, last in pairwise(bounds):
+            span, interleaved = slice(starts[first], starts[last]), batch.sizes[first] <= 32 < last - first
+            if interleaved:
+                self.rows[span] = batch.rows[span].reshape(last - first, -1).T.reshape(-1)
+            self.runs.append((slice(first, last), span, int(batch.sizes[first]), interleaved))
+
+    def within(self, crossed: Array, added: Array) -> tuple[Array, Array]:
+        """Each cluster's cross-products of `crossed` and sums of `added`."""
+        r = len(crossed)
+        thin = r <= THIN
+        gram = np.empty((r, r, self.clusters)).transpose(2, 0, 1) if thin else np.empty((self.clusters, r, r))
+        sums = np.empty((len(added), self.clusters))
+        for clusters, span, size, interleaved in self.runs:
+            count = clusters.stop - clusters.start
+            stack, terms = (
+                values[:, span].reshape(-1, size, count)
+                if interleaved
+                else values[:, span].reshape(-1, count, size).mT
+                for values in (crossed, added)
+            )
+            terms.sum(1, out=sums[:, clusters])
+            if interleaved and thin:
+                for j in range(r):
+                    gram[clusters, j, j:] = gram[clusters, j:, j] = np.einsum(
+                        "img,mg->ig", stack[j:], stack[j]
+                    ).T
+            elif r:
+                stack = stack.transpose(2, 0, 1)
+                stack = np.ascontiguousarray(stack) if interleaved else stack
+                gram[clusters] = stack @ stack.mT
+        return gram, sums.T

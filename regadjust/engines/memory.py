@@ -11,7 +11,7 @@ from regadjust.data.labels import Distinct, plain
 from regadjust.data.tables import Table
 from regadjust.engines.base import Block, Census, ClusterJob, Clusters, Engine, Job, NeedsRows, RowJob, Sums
 from regadjust.engines.chunk import ArrayRows, Chunk
-from regadjust.engines.clusters import Batch, Layout, within_clusters
+from regadjust.engines.clusters import Batch, Layout, Stacks
 from regadjust.engines.expr import Expr
 from regadjust.engines.threads import in_parallel
 from regadjust.progress import progress
@@ -176,13 +176,14 @@ class MemoryEngine(Engine):
         return self._each(work, list(batches)[::-1])
 
     def gather(self, batch: Batch, jobs: Sequence[ClusterJob]) -> Iterable[Clusters]:
-        chunk = Chunk(self, slice(None), len(batch.rows), batch.rows)
+        stacks = Stacks(batch)
+        chunk = Chunk(self, slice(None), len(batch.rows), stacks.rows)
         block = None
         for job in jobs:
             if job.block != block:
                 block = job.block
                 rows = chunk.rows(block, batch.cell if job.nested else chunk.value(block.cell))
-            yield Clusters(batch.cell, batch.ids, *within_clusters(*job.kernel(rows), batch.sizes))
+            yield Clusters(batch.cell, batch.ids, *stacks.within(*job.kernel(rows)))
 
 
 def in_memory(engine: Engine, purpose: str) -> MemoryEngine:

@@ -111,7 +111,7 @@ class ArmMeans:
 
 
 def fieller(top: float, bottom: float, covariance: Array, critical: float) -> tuple[float, float]:
-    """The ratios r at which top - r bottom is within `critical` errors of zero; unbounded if bottom may be 0."""
+    """The r at which top - r bottom is within `critical` errors of zero; unbounded if bottom may be 0."""
     (v_top, v_both), (_, v_bottom) = (covariance * critical**2).tolist()
     clear = bottom**2 - v_bottom
     if not clear > 0:

@@ -123,7 +123,7 @@ def regressors(arms: int, common: Array, interacted: Array, mean: Array) -> Arra
 
 
 def slope(moments: Moments, covariates: Array, controls: Array, outcome: Array) -> tuple[Array, Array]:
-    """CUPED's theta, (outcomes, covariates), after partialling out `controls`, and which are not redundant."""
+    """CUPED's theta, (outcomes, covariates), after partialling out `controls`, and which it keeps."""
     cells = len(moments.weight)
     x = np.concatenate([controls, covariates])
     solution = solve(moments, np.repeat(x[None], cells, 0), np.repeat(outcome[None], cells, 0))

@@ -147,7 +147,7 @@ class Sandwich:
         return sums | {"meat": rows.gram(_times(influence, rows.count), influence)}
 
     def _row_dd(self, rows: Rows, q: Array, a: Array) -> Sums:
-        """The sum of d d' = a q q'. The level's coordinate differs by level, so its part is summed by level."""
+        """The sum of d d' = a q q'. Each level has a coordinate of its own, so that part is by level."""
         shared = q[self.by_level :]
         sums = {}
         for contrast, weight in enumerate(a):
@@ -184,7 +184,8 @@ class Sandwich:
         l = self.basis[clusters.cell].T @ self.l  # noqa: E741
         if self.level is not None:  # no contrast has weight on the levels or the intercept
             l = np.concatenate([l[-1:], l[:-1]]) if self.by_level else l[:-1]  # noqa: E741
-        both = np.concatenate([scores, np.broadcast_to(l, (len(S), *l.shape))], axis=2)
+        both = np.empty_like(S, shape=(len(S), len(l), m + l.shape[1]))
+        both[:, :, :m], both[:, :, m:] = scores, l
         corrected, lost = _inverse_power(S, both, self.power)
         scores, u = corrected[:, :, :m], corrected[:, :, m:]
         sums = {"seen": ((S.sum(0) @ l) * l).sum(0) - lost[m:]}
@@ -195,7 +196,7 @@ class Sandwich:
         elif self.level is not None:
             scores = np.concatenate([scores, np.zeros((len(S), 1, m))], axis=1)
         if self.power == 0.5:
-            d = S @ u
+            d = _each_product(S, u)
             a, dd = np.einsum("grc,grc->cg", u, d), np.einsum("grc,grc->cg", d, d)
             sums |= {"a a": np.vecdot(a, a), "a dd": np.vecdot(a, dd)}
             for contrast, one in enumerate(np.ascontiguousarray(d.transpose(2, 1, 0))):
@@ -283,6 +284,11 @@ def _per_outcome(maps: Array, outcomes: int) -> Array:
     return maps if outcomes == 1 else np.stack([np.kron(np.eye(outcomes), one) for one in maps])
 
 
+def _each_product(S: Array, vectors: Array) -> Array:
+    """S @ vectors for each cluster, by whichever loop suits the order in which S is stored."""
+    return np.asarray(np.einsum("gij,gjc->gic", S, vectors) if S.strides[0] == S.itemsize else S @ vectors)
+
+
 def _inverse_power(S: Array, vectors: Array, power: float) -> tuple[Array, Array]:
     """(I - S)^-power @ vectors by pseudo-inverse, and the vectors' squared length in the null spaces.
 
@@ -290,10 +296,10 @@ def _inverse_power(S: Array, vectors: Array, power: float) -> tuple[Array, Array
     """
     trace = np.einsum("gii->g", S)
     large = trace > _SERIES_BELOW
-    result, lost = vectors.copy(), np.zeros(vectors.shape[2])
+    result, lost = vectors.copy("K"), np.zeros(vectors.shape[2])
     term = vectors
     for order in range(1, math.ceil(math.log(1e-12) / math.log(trace[~large].max(initial=1e-13)))):
-        term = S @ term
+        term = _each_product(S, term)
         term *= (power + order - 1) / order
         result += term
     if large.any():

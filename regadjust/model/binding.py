@@ -1,7 +1,6 @@
 """A formula bound to a table: its outcome and covariates as lazy columns."""
 
 import math
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -239,7 +238,7 @@ def _theta(
         else [theta]
     )
     if len(given) != len(names) or not all(
-        isinstance(value, numbers.Real) and abs(value) < 1e300 for value in given
+        isinstance(value, int | float | np.number) and abs(value) < 1e300 for value in given
     ):
         raise RegadjustError(
             f"In {cuped.text!r}, theta must be 'pooled', 'control', or one finite number for each of its "
