@@ -10,15 +10,31 @@ if TYPE_CHECKING:
     from regadjust import datasets
     from regadjust.analyses.compare import Comparison
     from regadjust.analyses.fit import Fit
+    from regadjust.analyses.screen import Screen
     from regadjust.data.files import read_table
-    from regadjust.experiment import Experiment
+    from regadjust.experiment import Experiment, learn_theta
+    from regadjust.model.theta import Theta
 
-__all__ = ["Comparison", "Experiment", "Fit", "RegadjustError", "__version__", "datasets", "read_table"]
+__all__ = [
+    "Comparison",
+    "Experiment",
+    "Fit",
+    "RegadjustError",
+    "Screen",
+    "Theta",
+    "__version__",
+    "datasets",
+    "learn_theta",
+    "read_table",
+]
 
 _HOME = {
     "Comparison": "analyses.compare",
     "Experiment": "experiment",
     "Fit": "analyses.fit",
+    "Screen": "analyses.screen",
+    "Theta": "model.theta",
+    "learn_theta": "experiment",
     "read_table": "data.files",
 }
 

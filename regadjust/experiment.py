@@ -1,7 +1,7 @@
 """The front door: holds the design and hands each question to its analysis."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -9,15 +9,48 @@ import pandas as pd
 from regadjust.analyses import rows
 from regadjust.analyses.compare import Comparison, compare_formulas, compare_methods
 from regadjust.analyses.fit import Fit, fit
+from regadjust.analyses.learn import learn
+from regadjust.analyses.screen import Screen, screen
 from regadjust.data.files import read_table
 from regadjust.data.tables import as_table
+from regadjust.engines.base import Engine
 from regadjust.engines.memory import MemoryEngine
 from regadjust.engines.steps import Steps, run
+from regadjust.errors import RegadjustError
 from regadjust.estimation.means import Question
 from regadjust.formula.parser import parse
-from regadjust.model.design import Declaration, Design, declare
+from regadjust.model.design import Declaration, Design, declare, without_arms
+from regadjust.model.theta import Theta
 
 T = TypeVar("T")
+
+
+def _engine_for(data: Any) -> Engine:
+    return MemoryEngine(as_table(read_table(data) if isinstance(data, str | os.PathLike) else data))
+
+
+def _texts(option: str, values: Any) -> list[str]:
+    texts = [values] if isinstance(values, str) else list(values) if isinstance(values, Iterable) else []
+    if not 0 < len(texts) <= 1000 or not all(isinstance(text, str) for text in texts):
+        raise RegadjustError(f"{option} must be a list of 1 to 1,000 strings.")
+    return list(dict.fromkeys(texts))
+
+
+def learn_theta(
+    formula: str, history: Any, *, missing_outcome: str = "error", context: Mapping[str, Any] | None = None
+) -> Theta:
+    """Learn CUPED's slopes on data from before the experiment.
+
+    Args:
+        formula: An outcome and covariates, with no treatment: `"revenue ~ pre_revenue + country"`.
+        history: Any table that `Experiment` takes.
+        missing_outcome: As in `Experiment`.
+        context: As in `Experiment`. The experiment must pass the same functions.
+    """
+    design = without_arms(
+        _engine_for(history), Declaration(treatment="", missing_outcome=missing_outcome, context=context)
+    )
+    return run(design.engine, learn(design, parse(formula)))
 
 
 class Experiment:
@@ -52,8 +85,7 @@ class Experiment:
             missing_outcome=missing_outcome,
             context=context,
         )
-        table = as_table(read_table(data) if isinstance(data, str | os.PathLike) else data)
-        self._design = declare(MemoryEngine(table), declared)
+        self._design = declare(_engine_for(data), declared)
 
     @property
     def arms(self) -> tuple[Any, ...]:
@@ -110,6 +142,16 @@ class Experiment:
             return self._run(lambda design: compare_formulas(design, named, se, question))
         parsed = parse(formula)
         return self._run(lambda design: compare_methods(design, parsed, se, question))
+
+    def screen(self, formula: str, *, candidates: Sequence[str]) -> Screen:
+        """Rank candidate covariates by the variance that each would remove beyond `formula`.
+
+        Args:
+            formula: The current formula.
+            candidates: Terms, such as `"tenure"`, `"np.log1p(visits)"` or `"country"`.
+        """
+        parsed, terms = parse(formula), _texts("candidates", candidates)
+        return self._run(lambda design: screen(design, parsed, terms))
 
     def adjusted(self, formula: str) -> pd.Series:
         """Each row's outcome less what its covariates predict. Its arm means are the adjusted means.

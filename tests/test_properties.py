@@ -20,6 +20,8 @@ ESTIMATORS = {
     "cuped": ("y ~ t + cuped(x, k)", {}),
     "control theta": ("y ~ t + cuped(x, g, theta='control')", {}),
     "offset": ("y ~ t + offset(z) + x", {}),
+    "folds": ("y ~ t + cuped(x, k, folds=5)", {}),
+    "winsorized": ("winsorize(y, 0.95) ~ t + x", {}),
     "gaps": ("y ~ t * (x + gappy)", {}),
     "clustered": ("y ~ t * x + g", {"cluster": "shop"}),
     "units": ("y ~ t * x", {"unit": "user"}),

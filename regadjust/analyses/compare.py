@@ -238,7 +238,7 @@ def compare_methods(
         dict.fromkeys(covariate.term for covariate in model.covariates if covariate.kind != "missing")
     )
     two_step = model.recast("cuped"), f"{left} ~ {arm} + cuped({', '.join(terms)}, theta='pooled')"
-    if model.theta not in (None, "pooled"):
+    if model.theta not in (None, "pooled") or model.folds:
         two_step = model, formula.text
     methods = {
         "cuped": two_step,

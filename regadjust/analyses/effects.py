@@ -54,6 +54,7 @@ def range_of(row: Row, question: Question, name: str = "interval") -> str:
 
 def verdict(row: Row, metric: str, control: Any, question: Question, name: str = "interval") -> str:
     """One arm's result for a lay reader. An unclear result is never called no effect."""
+    control = f"arm {control}"
     arm, estimate, error = f"Arm {row['arm']}", row["estimate"], row["std_error"]
     if math.isnan(row["p_value"]):
         return f"{arm} has no testable result for {metric}."

@@ -15,7 +15,7 @@ from regadjust.analyses.result import Result, Row, frame
 from regadjust.arrays import Array
 from regadjust.data.labels import label_key
 from regadjust.display.view import Table, View, number, percent
-from regadjust.engines.steps import Steps, together
+from regadjust.engines.steps import Steps, attempt, together
 from regadjust.errors import RegadjustError, listed
 from regadjust.estimation.means import ArmMeans, Question
 from regadjust.estimation.sandwich import raw_means
@@ -37,6 +37,7 @@ class Fit(Result):
         arms: The arms, control first.
         se: The error type.
         notes: What was left out, filled in, merged or dropped, and any failed check.
+        reduction_kept: With a saved theta, its variance reduction over that of slopes fitted on this data.
     """
 
     formula: str
@@ -52,6 +53,7 @@ class Fit(Result):
     _coefficients: Coefficients
     _theta: dict[str, float]
     _facts: tuple[tuple[str, str], ...]
+    reduction_kept: float = math.nan
 
     @property
     def effects(self) -> pd.DataFrame:
@@ -139,7 +141,11 @@ class Fit(Result):
         means = Table(
             ["arm", "rows", "mean", "std error"],
             [
-                [str(r["arm"]), f"{r['n']:,}", *(number(r[c], r["std_error"]) for c in ("mean", "std_error"))]
+                [
+                    str(r["arm"]),
+                    f"{r['n']:,}",
+                    *(number(r[c], rows[0]["std_error"]) for c in ("mean", "std_error")),
+                ]
                 for r in self._mean_rows()
             ],
         )
@@ -154,6 +160,8 @@ def fit(design: Design, formula: Formula, se: str | None, question: Question) ->
     result = assemble(adjusted, unadjusted, question)
     if sample.model.theta is None and sample.model.playing("cuped"):
         yield from _refuse_shrinkage(adjusted)
+    if sample.model.theta_is_saved:
+        result = yield from _with_share_kept(result, sample)
     return result
 
 
@@ -178,11 +186,35 @@ def with_yardstick(sample: Sample) -> Steps[tuple[Estimate, ArmMeans]]:
     return adjusted, raw_means(sample.moments, adjusted.linear.regression.outcome, sample.se)
 
 
+def _with_share_kept(result: Fit, sample: Sample) -> Steps[Fit]:
+    """How a saved theta does against slopes fitted here, both measured from the formula without them."""
+    without = replace(sample.model, covariates=tuple(c for c in sample.model.covariates if c.role != "cuped"))
+    bounds = yield from together(
+        attempt(estimate_of(sample, model)) for model in (without, sample.model.in_one_step())
+    )
+    means = [*(bound.means for bound in bounds if isinstance(bound, Estimate)), result._means]
+    if len(means) < 3:
+        return result
+    none, best, saved = (
+        sum(one.variance(arm, 0, result._question.target) for arm in range(1, one.arms)) for one in means
+    )
+    kept = (none - saved) / (none - best) if best < none else math.nan
+    if saved > none:
+        note = (
+            f"The saved theta adds {saved / none - 1:.0%} to the variance here. Learn it again, or use "
+            "ANCOVA."
+        )
+    elif math.isnan(kept):
+        note = "The saved theta's covariates offer no variance reduction here."
+    else:
+        note = f"The saved theta kept {kept:.0%} of the best available variance reduction."
+    return replace(result, reduction_kept=kept, notes=(*result.notes, note))
+
+
 def _refuse_shrinkage(cuped: Estimate) -> Steps[None]:
     """Pooled theta takes chance imbalance for a slope, and so takes away a part of any real effect."""
     sample, model = cuped.linear.sample, cuped.linear.model
-    one_step = tuple(c._replace(role="slope") if c.role == "cuped" else c for c in model.covariates)
-    ancova = (yield from solve_model(sample, replace(model, covariates=one_step))).regression.means
+    ancova = (yield from solve_model(sample, model.in_one_step())).regression.means
     errors = np.sqrt(cuped.means.population.diagonal()).reshape(ancova.shape)
     moved = np.nan_to_num(np.abs(ancova - cuped.linear.regression.means) / errors, posinf=0)[:, 1:].max()
     if moved > 0.5:
@@ -250,7 +282,7 @@ def facts(sample: Sample, question: Question) -> tuple[tuple[str, str], ...]:
         else "in this sample"
     )
     rows = ", ".join(
-        f"{n:,} in {arm}" for arm, n in zip(design.arms, sample.rows_per_arm.tolist(), strict=True)
+        f"{n:,} in arm {arm}" for arm, n in zip(design.arms, sample.rows_per_arm.tolist(), strict=True)
     )
     errors = sample.se + (f", {clustering.count:,} clusters of {clustering.name}" if clustering else "")
     if sample.se.endswith("2"):
@@ -261,8 +293,8 @@ def facts(sample: Sample, question: Question) -> tuple[tuple[str, str], ...]:
     return (
         (
             "Estimates",
-            f"the average effect per row on {sample.model.formula.outcome.text}, against {design.arms[0]}, "
-            f"{among}",
+            f"the average effect per row on {sample.model.formula.outcome.text}, against arm "
+            f"{design.arms[0]}, {among}",
         ),
         ("Rows", rows),
         ("Errors", errors),

@@ -98,7 +98,11 @@ class Chunk:
         if op == "lookup":
             return args[1].array.take(self.value(args[0]))
         if op == "pair":
-            return np.multiply(self.value(args[0]), args[2], dtype=np.intp) + self.value(args[1])
+            major, minor = (
+                np.asarray(self.value(code), dtype=np.min_scalar_type(-args[2] * args[3] - 1))
+                for code in args[:2]
+            )
+            return major * args[3] + minor
         return OPERATIONS[op](*map(self.value, args))
 
     def floats(self, expr: Expr) -> Array:

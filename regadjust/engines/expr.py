@@ -103,9 +103,9 @@ def lookup(code: Expr, table: Array) -> Expr:
     return Expr("lookup", code, Payload(table))
 
 
-def pair(major: Expr, minor: Expr, minors: int) -> Expr:
+def pair(major: Expr, minor: Expr, majors: int, minors: int) -> Expr:
     """One whole-number code for two."""
-    return Expr("pair", major, minor, minors)
+    return Expr("pair", major, minor, majors, minors)
 
 
 def codes(table: Array) -> Array:

@@ -42,7 +42,10 @@ def add_up(jobs: Sequence[Job], parts: Iterable[list[Part]]) -> list[Sums]:
 def chunk_rows(jobs: Sequence[Job]) -> int:
     width = max(len(job.block.columns) + job.width for job in jobs)
     groups = max(job.groups if isinstance(job, RowJob) else 0 for job in jobs)
-    return max(min(CHUNK_ROWS, max(CHUNK_NUMBERS // width, 1024)), min(2 * groups, 8 * CHUNK_ROWS))
+    rows = min(CHUNK_ROWS, max(CHUNK_NUMBERS // width, 1024))
+    if all(isinstance(job, RowJob) for job in jobs):  # a kernel sees one cell of a chunk at a time
+        rows *= min(max(min(job.block.cells for job in jobs) // 2, 1), 4)
+    return max(rows, min(2 * groups, 8 * CHUNK_ROWS))
 
 
 def run_row_jobs(jobs: Sequence[tuple[int, RowJob]], chunk: Chunk) -> list[Part]:
@@ -95,7 +98,7 @@ class MemoryEngine(Engine):
         return self.column(source).distinct
 
     def sample(self, columns: Sequence[Expr]) -> Array:
-        window = slice(0, self.rows, -(-self.rows // SAMPLE_ROWS))
+        window = slice(0, self.rows, self.rows // SAMPLE_ROWS + 1)
         chunk = Chunk(self, window, len(range(self.rows)[window]))
         return chunk.matrix(tuple(columns), (0.0,) * len(columns))
 

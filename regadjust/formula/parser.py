@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -29,6 +30,12 @@ class Formula:
     def factors(self) -> list[Factor]:
         right = dict.fromkeys(factor for term in self.terms for factor in term)
         return [factor for factor in (self.outcome, *right, self.absorbed, self.took) if factor]
+
+    def with_terms(self, terms: Sequence[str]) -> str:
+        """The text with more covariates."""
+        bar = _masked(self.text).rindex("|") if self.absorbed else len(self.text)
+        head, tail = self.text[:bar].rstrip(), self.text[bar:]
+        return f"{' + '.join([head, *terms])} {tail}".rstrip() if terms else self.text
 
     @cached_property
     def names(self) -> list[str]:

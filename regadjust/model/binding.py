@@ -1,37 +1,31 @@
 """A formula bound to a table: its outcome and covariates as lazy columns."""
 
-import math
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import product
-from operator import mul, or_
-from typing import Any, Literal, NamedTuple
+from operator import or_
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from regadjust.engines.expr import Expr, both, equals, where
+from regadjust.engines.expr import Expr, both, stored
 from regadjust.engines.steps import Steps, together
-from regadjust.errors import RegadjustError
+from regadjust.errors import RegadjustError, require_whole
 from regadjust.formula.parser import Formula
 from regadjust.formula.syntax import Factor
+from regadjust.model.covariates import Covariate, bind_covariates
 from regadjust.model.design import Design, arm_sums
+from regadjust.model.folds import MAX_FOLDS, assign_folds
+from regadjust.model.history import apply_saved
 from regadjust.model.interpreter import Interpreter
-from regadjust.model.terms import Part, Parts, Role, sort_terms
-from regadjust.model.values import Labels, Numbers
-
-MAX_COLUMNS = 1_000
+from regadjust.model.terms import Parts, Role, sort_terms
+from regadjust.model.theta import Theta
 
 
-class Covariate(NamedTuple):
-    name: str
-    expr: Expr
-    term: str
-    role: Role
-    interacted: bool
-    kind: Literal["number", "level", "missing"]
-    support: Expr | None = None  # the rows of its level, where it has one
-    reference: str | None = None  # the level that its term leaves out
+class Folds(NamedTuple):
+    code: Expr
+    size: int
 
 
 @dataclass(frozen=True)
@@ -41,29 +35,63 @@ class Model:
     covariates: tuple[Covariate, ...]
     where: Expr | None
     theta: str | tuple[float, ...] | None = None  # None is a bare cuped()
+    theta_is_saved: bool = False
+    folds: Folds | None = None
     notes: tuple[str, ...] = ()
     state: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def target(self) -> Expr:
+        """What a learner is to predict."""
+        return next(iter(self.outcomes.values()))
+
     def playing(self, role: Role) -> list[Covariate]:
         return [covariate for covariate in self.covariates if covariate.role == role]
+
+    def in_one_step(self) -> "Model":
+        """With CUPED's covariates as regressors."""
+        covariates = tuple(c._replace(role="slope") if c.role == "cuped" else c for c in self.covariates)
+        return replace(self, covariates=covariates, theta=None)
 
     def recast(self, role: Role, *, interacted: bool = False) -> "Model":
         """The same covariates, all in one role."""
         unique = {covariate.expr: covariate for covariate in self.covariates}.values()
         covariates = tuple(covariate._replace(role=role, interacted=interacted) for covariate in unique)
-        return replace(self, covariates=covariates, theta="pooled")
+        return replace(self, covariates=covariates, theta="pooled", theta_is_saved=False, folds=None)
 
 
 def bind(design: Design, formula: Formula, *, gaps: bool) -> Steps[Model]:
     """With `gaps` off, nothing is taken to be missing, which saves the sweeps that count it."""
     parts = sort_terms(design, formula)
     outcomes, rows, notes = yield from _outcomes(design, formula, gaps)
-    interpreter = Interpreter(design, rows)
+    interpreter = Interpreter(design, rows, outcome=next(iter(outcomes.values())))
     yield from _check_reference(interpreter, parts)
-    covariates = yield from bind_covariates(interpreter, parts.covariates, gaps)
-    theta = yield from _theta(interpreter, parts.cuped, covariates)
+    written = parts.cuped.options if parts.cuped else {}
+    options = dict(
+        zip(written, (yield from together(map(interpreter.evaluate, written.values()))), strict=True)
+    )
+    theta, folds = options.get("theta"), None
+    saved = isinstance(theta, Theta)
+    covariates = yield from bind_covariates(
+        interpreter, [p for p in parts.covariates if not (saved and p.role == "cuped")], gaps
+    )
+    if parts.cuped and isinstance(theta, Theta):
+        columns, theta = yield from apply_saved(interpreter, parts.cuped, theta, gaps)
+        covariates += columns
+    if parts.cuped and theta is not None and not (isinstance(theta, str) and theta in ("pooled", "control")):
+        theta = _given_theta(theta, parts.cuped, covariates)
+    if "folds" in options:
+        if isinstance(theta, tuple):
+            raise RegadjustError(
+                "folds= estimates theta, so it cannot go with a given theta=. Keep one of the two."
+            )
+        count = require_whole("folds", options["folds"], 2, MAX_FOLDS)
+        values = [*outcomes.values(), *(covariate.expr for covariate in covariates)]
+        theta, folds = theta or "pooled", Folds(stored(assign_folds(design, rows, count, values)), count)
     notes = list(dict.fromkeys([*notes, *interpreter.notes]))
-    return Model(formula, outcomes, tuple(covariates), rows, theta, tuple(notes), interpreter.state)
+    return Model(
+        formula, outcomes, tuple(covariates), rows, theta, saved, folds, tuple(notes), interpreter.state
+    )
 
 
 def _outcomes(
@@ -106,142 +134,18 @@ def _check_reference(interpreter: Interpreter, parts: Parts) -> Steps[None]:
                 )
 
 
-def bind_covariates(interpreter: Interpreter, parts: Sequence[Part], gaps: bool) -> Steps[list[Covariate]]:
-    factors = list(dict.fromkeys(factor for part in parts for factor in part.factors))
-    values = dict(zip(factors, (yield from together(map(interpreter.term, factors))), strict=True))
-    _check_size(parts, values, len(interpreter.design.arms))
-    gap_of = (yield from _fill(interpreter, values)) if gaps else {}
-
-    covariates: dict[tuple[Role, Expr], Covariate] = {}
-    for part in parts:
-        if part.role == "offset" and not isinstance(values[part.factors[0]], Numbers):
-            raise RegadjustError(f"offset({part.name}) needs numbers, not categories. Write + {part.name}.")
-        indicators = [
-            Covariate(
-                f"missing({factor.text})",
-                gap,
-                f"missing({factor.text})",
-                part.role,
-                part.interacted,
-                "missing",
-                gap,
-            )
-            for factor in part.factors
-            if (gap := gap_of.get(factor))
-        ]
-        for covariate in (*_columns(part, [values[factor] for factor in part.factors]), *indicators):
-            known = covariates.setdefault((part.role, covariate.expr), covariate)
-            if part.interacted > known.interacted:
-                covariates[part.role, covariate.expr] = known._replace(interacted=True)
-    return list(covariates.values())
-
-
-def _check_size(parts: Sequence[Part], values: dict[Factor, Numbers | Labels], arms: int) -> None:
-    widths = {
-        factor: len(value.labels if isinstance(value, Labels) else value.parts)
-        for factor, value in values.items()
-    }
-    sizes = [
-        math.prod(widths[factor] for factor in part.factors) * (arms - 1 if part.interacted else 1)
-        for part in parts
-    ]
-    if sum(sizes) > MAX_COLUMNS:
-        widest = parts[sizes.index(max(sizes))]
-        raise RegadjustError(
-            f"The formula expands to {sum(sizes):,} columns, {max(sizes):,} of them from {widest.name!r}; "
-            f"the limit is {MAX_COLUMNS:,}. Absorb a factor with many levels, as in 'y ~ t + x | store', or "
-            "use fewer terms."
-        )
-
-
-def _fill(interpreter: Interpreter, values: dict[Factor, Numbers | Labels]) -> Steps[dict[Factor, Expr]]:
-    """Put the pooled mean in each gap, in place, and return the gaps of the factors that have any."""
-    numeric = {factor: value for factor, value in values.items() if isinstance(value, Numbers)}
-    counts = (
-        arm_sums(interpreter.design.block([value.missing], interpreter.rows)) for value in numeric.values()
-    )
-    means = (
-        interpreter.average(f"fill of {factor.text}", list(value.parts.values()), value.missing)
-        for factor, value in numeric.items()
-    )
-    found: list[Any] = yield from together([*counts, *means])
-    gaps = {}
-    for (factor, value), (counted, _), fills in zip(
-        numeric.items(), found, found[len(numeric) :], strict=False
-    ):
-        if counted.any():
-            gaps[factor] = value.missing
-            filled = {
-                suffix: where(value.missing, fill, part)
-                for (suffix, part), fill in zip(value.parts.items(), fills, strict=True)
-            }
-            values[factor] = Numbers(filled, value.inputs)
-            interpreter.notes.append(
-                f"{factor.text!r} is missing in {counted.sum():,.0f} rows; they are kept, with its mean "
-                "filled in."
-            )
-    return gaps
-
-
-def _columns(part: Part, values: Sequence[Numbers | Labels]) -> list[Covariate]:
-    """Every product of one column from each factor."""
-    choices, reference = [], None
-    for factor, value, reduced in zip(part.factors, values, part.reduced, strict=True):
-        if isinstance(value, Numbers):
-            choices.append([(factor.text + suffix, expr, False) for suffix, expr in value.parts.items()])
-            continue
-        base = (0 if value.reference is None else value.levels.find(value.reference)) if reduced else None
-        names = [f"{factor.text}[{'T.' if reduced else ''}{label}]" for label in value.labels]
-        choices.append(
-            [(name, equals(value.code, code), True) for code, name in enumerate(names) if code != base]
-        )
-        reference = names[base] if base is not None and len(values) == 1 else None
-    columns = []
-    for chosen in product(*choices):
-        names, exprs, is_level = map(list, zip(*chosen, strict=True))
-        levels = [expr for _, expr, level in chosen if level]
-        columns.append(
-            Covariate(
-                ":".join(names),
-                reduce(mul, exprs),
-                part.name,
-                part.role,
-                part.interacted,
-                "level" if all(is_level) else "number",
-                reduce(mul, levels) if levels else None,
-                reference,
-            )
-        )
-    return columns
-
-
-def _theta(
-    interpreter: Interpreter, cuped: Factor | None, covariates: Sequence[Covariate]
-) -> Steps[str | tuple[float, ...] | None]:
-    if cuped is None or "theta" not in cuped.options:
-        return None
-    theta = yield from interpreter.evaluate(cuped.options["theta"])
-    if isinstance(theta, str) and theta in ("pooled", "control"):
-        return theta
-    names = [
-        covariate.name
-        for covariate in covariates
-        if covariate.role == "cuped" and covariate.kind != "missing"
-    ]
+def _given_theta(theta: Any, cuped: Factor, covariates: Sequence[Covariate]) -> tuple[float, ...]:
+    names = [c.name for c in covariates if c.role == "cuped" and c.kind != "missing"]
     if hasattr(theta, "keys"):  # the theta of an earlier fit, or a dict
         theta = [theta[name] for name in names if name in theta]
-    given = (
-        list(theta)
-        if isinstance(theta, list | tuple)
-        else theta.ravel().tolist()
-        if isinstance(theta, np.ndarray)
-        else [theta]
-    )
-    if len(given) != len(names) or not all(
-        isinstance(value, int | float | np.number) and abs(value) < 1e300 for value in given
-    ):
+    given = theta.ravel().tolist() if isinstance(theta, np.ndarray) else theta
+    given = given if isinstance(given, list | tuple) else [given]
+    finite = [
+        value for value in given if isinstance(value, numbers.Real) and -1e150 < cast(float, value) < 1e150
+    ]
+    if not len(finite) == len(given) == len(names):
         raise RegadjustError(
-            f"In {cuped.text!r}, theta must be 'pooled', 'control', or one finite number for each of its "
-            f"{len(names)} columns: {', '.join(names[:12])}."
+            f"In {cuped.text!r}, theta must be 'pooled', 'control', a saved Theta, or one finite number for "
+            f"each of its {len(names)} columns: {', '.join(names[:12])}."
         )
-    return tuple(map(float, given))
+    return tuple(map(float, finite))

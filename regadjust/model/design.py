@@ -9,7 +9,7 @@ import numpy as np
 from regadjust.arrays import Array
 from regadjust.data.labels import control_position, levels_of
 from regadjust.engines.base import Block, Engine, RowJob, Rows, Sums
-from regadjust.engines.expr import Expr, apply, both, codes, column, isnan, recode
+from regadjust.engines.expr import Expr, apply, both, codes, column, constant, isnan, recode
 from regadjust.engines.steps import Steps, run
 from regadjust.errors import RegadjustError, listed, require_choice
 from regadjust.model.values import Labels, column_numbers, labels_of
@@ -68,15 +68,24 @@ def arm_sums(block: Block) -> Steps[tuple[Array, Array]]:
 
 
 def declare(engine: Engine, declared: Declaration) -> Design:
+    treatment = engine.require(declared.treatment, "treatment=")
+    return _design(engine, declared, treatment, _arms(engine, treatment, declared.control))
+
+
+def _design(
+    engine: Engine,
+    declared: Declaration,
+    treatment: str,
+    assignment: tuple[list[Any], Expr, Expr | None, list[str]],
+) -> Design:
     require_choice("missing_outcome", declared.missing_outcome, ("error", "drop", "zero"))
     if not isinstance(declared.context, Mapping | None):
         raise RegadjustError("context must map names to values, as in context={'my_log': my_log}.")
-    treatment = engine.require(declared.treatment, "treatment=")
     unit, cluster, strata, weights, counts = (
         None if (name := getattr(declared, role)) is None else engine.require(name, f"{role}=")
         for role in ("unit", "cluster", "strata", "weights", "counts")
     )
-    arms, arm, where, notes = _arms(engine, treatment, declared.control)
+    arms, arm, where, notes = assignment
     weight, count = (None if name is None else column_numbers(engine, name) for name in (weights, counts))
     for role, name, values in (("weights", weights, weight), ("counts", counts, count)):
         if values is not None and (
@@ -100,6 +109,11 @@ def declare(engine: Engine, declared: Declaration) -> Design:
         context=dict(declared.context or {}),
         notes=(*notes, *(blocks.levels.notes if blocks else ())),
     )
+
+
+def without_arms(engine: Engine, declared: Declaration) -> Design:
+    """History, from before any experiment: one group of rows."""
+    return _design(engine, declared, "", (["all"], constant(0), None, []))
 
 
 def _arms(engine: Engine, treatment: str, control: object) -> tuple[list[Any], Expr, Expr | None, list[str]]:

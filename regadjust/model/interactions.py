@@ -11,7 +11,8 @@ from regadjust.engines.base import ClusterJob, Clusters, Rows, Sums
 from regadjust.engines.expr import Expr, equals
 from regadjust.engines.steps import Steps
 from regadjust.errors import listed
-from regadjust.model.binding import Covariate, Model
+from regadjust.model.binding import Model
+from regadjust.model.covariates import Covariate
 from regadjust.model.design import arm_sums
 from regadjust.model.sample import Sample
 

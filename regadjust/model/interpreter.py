@@ -21,7 +21,7 @@ from regadjust.engines.expr import Expr, apply, column, constant, isnan, recode,
 from regadjust.engines.steps import Steps, together
 from regadjust.errors import RegadjustError, listed, suggestion
 from regadjust.formula.syntax import Factor, function_of
-from regadjust.model import transforms
+from regadjust.model import learners, transforms
 from regadjust.model.design import Design, arm_sums
 from regadjust.model.functions import CONSTANTS, ELEMENTWISE, MAX_EXPONENT, OPERATORS, negation
 from regadjust.model.values import Labels, Numbers, Text, is_numeric_text, labels_of, text_numbers
@@ -37,7 +37,7 @@ _CODINGS = (
     "contr.poly",
     "contr.SAS",
 )
-_WHOLE_TERMS = ("cuped", "offset", "cupac", "quantile")
+_WHOLE_TERMS = ("cuped", "offset", "quantile")
 
 
 class Interpreter:
@@ -48,11 +48,12 @@ class Interpreter:
         *,
         state: dict[str, Any] | None = None,
         missing_is_zero: bool = False,
+        outcome: Expr | None = None,
     ) -> None:
         """`rows` are those that transforms learn from; `state` is what they have learnt already."""
         self.design, self.engine, self.rows = design, design.engine, rows
         self.state = {} if state is None else state
-        self.missing_is_zero = missing_is_zero
+        self.missing_is_zero, self.outcome = missing_is_zero, outcome
         self.notes: list[str] = []
         self._functions: dict[str, Callable[..., Any]] = {
             "I": self._identity,
@@ -195,6 +196,8 @@ class Interpreter:
         name, place = str(function_of(node)), ast.unparse(node)
         plain = name.removeprefix("np.").removeprefix("numpy.")
         own = self.design.context.get(name)
+        if name == "cupac":
+            return (yield from self._cupac(Factor(place, node)))
         if name == "C" and own is None:
             node, reference = _without_coding(node, self.notes)
         if not (
@@ -209,6 +212,7 @@ class Interpreter:
                 *transforms.BUILT_IN,
                 *(f"np.{op}" for op in ELEMENTWISE),
                 *_WHOLE_TERMS,
+                "cupac",
             ]
             raise RegadjustError(
                 f"{name[:80]!r} is not a function that a formula can call. "
@@ -242,6 +246,26 @@ class Interpreter:
         result = function(*bound.args, **bound.kwargs)
         return (yield from result) if inspect.isgenerator(result) else result
 
+    def _cupac(self, call: Factor) -> Steps[Numbers]:
+        if set(call.options) - {"model", "folds"}:
+            raise RegadjustError(
+                f"{call.text!r} has the wrong arguments. Write cupac(x1, x2, model=name, folds=5)."
+            )
+        features = yield from together(map(self.term, call.arguments))
+        options = dict(
+            zip(call.options, (yield from together(map(self.evaluate, call.options.values()))), strict=True)
+        )
+        named = {argument.text: feature for argument, feature in zip(call.arguments, features, strict=True)}
+        return learners.predictions(
+            self.design,
+            self.rows,
+            self.outcome,
+            named,
+            call.text,
+            options.get("model"),
+            options.get("folds", 5),
+        )
+
     def _identity(self, place: str, x: Any) -> Any:
         return self.numbers(x, place) if isinstance(x, Text) else x
 
@@ -273,7 +297,15 @@ class Interpreter:
             block = self.design.block([~missing, *(where(missing, 0, value) for value in values)], self.rows)
             total, *sums = (yield from arm_sums(block))[1].sum(0).tolist()
             self.state[key] = [value / total if total else 0.0 for value in sums]
-        return self.state[key]  # type: ignore[no-any-return]
+        return self._recall(key, len(values))
+
+    def _recall(self, key: str, size: int) -> list[float]:
+        values = self.state[key]
+        if not (
+            isinstance(values, list) and len(values) == size and all(isinstance(v, float) for v in values)
+        ):
+            raise RegadjustError(f"The saved theta's {key!r} is damaged. Learn theta again.")
+        return values
 
     def _mean(self, place: str, x: Any) -> Steps[float]:
         x = self.numbers(x, place)
@@ -291,8 +323,8 @@ class Interpreter:
         if key not in self.state:
             block = self.design.block([~isnan(value), where(isnan(value), 0, value * value)], self.rows)
             counted, weighted = (sums.sum(0) for sums in (yield from arm_sums(block)))
-            self.state[key] = math.sqrt(weighted[1] / weighted[0] * counted[0] / (counted[0] - ddof))
-        return self.state[key]  # type: ignore[no-any-return]
+            self.state[key] = [math.sqrt(weighted[1] / weighted[0] * counted[0] / (counted[0] - ddof))]
+        return self._recall(key, 1)[0]
 
     def _center(self, place: str, x: Any) -> Steps[Numbers]:
         return (yield from self._scale(place, x, scale=False))

@@ -9,7 +9,8 @@ from regadjust.arrays import Array
 from regadjust.engines.steps import Steps
 from regadjust.errors import RegadjustError, listed
 from regadjust.estimation.regression import Regression, regressors, slope
-from regadjust.model.binding import Covariate, Model
+from regadjust.model.binding import Model
+from regadjust.model.covariates import Covariate
 from regadjust.model.interactions import interactions
 from regadjust.model.polish import polished
 from regadjust.model.sample import Sample
@@ -74,14 +75,16 @@ def _offset(sample: Sample, model: Model, outcome: Array) -> tuple[Array, Array,
     if isinstance(model.theta, tuple):
         theta[:, 0, [covariate.kind != "missing" for covariate in cuped]] = model.theta
     elif cuped:
-        learning = moments.only(cells % arms == 0) if model.theta == "control" else moments
-        theta[:], kept = slope(
-            learning, _maps(sample, cuped), _maps(sample, model.playing("slope")), outcome - offset[0]
-        )
-        notes += _redundant(
-            sample, [covariate for covariate, keep in zip(cuped, kept, strict=True) if not keep]
-        )
-    offset += theta @ _maps(sample, cuped)
+        x, controls, y = _maps(sample, cuped), _maps(sample, model.playing("slope")), outcome - offset[0]
+        teaches = cells % arms == 0 if model.theta == "control" else cells >= 0
+        for fold in range(model.folds.size if model.folds else 1):
+            own = cells // arms == fold if model.folds else cells >= 0
+            learning = teaches & ~own if model.folds else teaches
+            theta[own], kept = slope(moments if learning.all() else moments.only(learning), x, controls, y)
+        notes += _redundant(sample, list(compress(cuped, ~kept)))
+    centred = _maps(sample, cuped)
+    centred[:, 0] -= centred @ moments.grand_mean
+    offset += theta @ centred
     offset[:, :, 0] -= np.einsum("cmk,ck->m", offset, moments.cell_total) / moments.total_weight
     return theta.mean(0), offset, notes
 

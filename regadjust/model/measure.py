@@ -12,7 +12,10 @@ from regadjust.estimation.moments import Moments, square_root
 
 
 class NotFinite(Exception):
-    """The argument lists the positions of the columns whose sums are NaN or infinite."""
+    """The sums of these columns are NaN or infinite."""
+
+    def __init__(self, columns: list[Expr]) -> None:
+        self.columns = columns
 
 
 def shifts(engine: Engine, columns: Sequence[Expr]) -> tuple[tuple[float, ...], bool]:
@@ -22,6 +25,8 @@ def shifts(engine: Engine, columns: Sequence[Expr]) -> tuple[tuple[float, ...], 
     """
     sample = np.sort(engine.sample(columns[1:]), axis=1)
     known = sample.shape[1] - np.isnan(sample).sum(1)
+    if not sample.size:
+        return (0.0,) * len(columns), False
     middle = sample[np.arange(len(sample)), known // 2 - (known == 0)]
     return (0.0, *np.where(np.isfinite(middle), middle, 0).tolist()), bool(known.min() < sample.shape[1])
 
@@ -50,7 +55,7 @@ def measure(block: Block, level: Expr | None = None, levels: int = 1) -> Steps[M
             "totals": np.zeros((block.cells, columns, levels)),
         }
     totals = sums["gram"][:, :1] if level is None else sums["totals"].mT
-    _require_finite(totals)
+    _require_finite(totals, block.columns)
     weight = totals[..., 0]
     mean = totals / np.where(weight > 0, weight, np.inf)[..., None]
 
@@ -73,7 +78,7 @@ def measure(block: Block, level: Expr | None = None, levels: int = 1) -> Steps[M
     else:
         summed = scatter = yield from about_means(None)
     lengths = np.sqrt(summed.diagonal(axis1=1, axis2=2))
-    _require_finite(lengths, first_column=1)
+    _require_finite(lengths, block.columns[1:])
     root, whiten = square_root(scatter, lengths)
     if whiten is not None:
         white = yield from about_means(whiten)
@@ -96,6 +101,6 @@ def _weighted(rows: Rows, values: Array) -> Array:
     return values
 
 
-def _require_finite(sums: Array, first_column: int = 0) -> None:
+def _require_finite(sums: Array, columns: Sequence[Expr]) -> None:
     if not (finite := np.isfinite(sums)).all():
-        raise NotFinite((np.flatnonzero(~finite.reshape(-1, sums.shape[-1]).all(0)) + first_column).tolist())
+        raise NotFinite([expr for j, expr in enumerate(columns) if not finite[..., j].all()])

@@ -1,13 +1,13 @@
 """The rows that a formula analyses: how they are clustered, and their moments."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from regadjust.arrays import Array
 from regadjust.engines.base import Block
-from regadjust.engines.expr import ONE, Expr, column
+from regadjust.engines.expr import ONE, Expr, column, pair
 from regadjust.engines.steps import Steps
 from regadjust.errors import RegadjustError, listed, require_choice
 from regadjust.estimation.moments import Moments
@@ -49,6 +49,20 @@ class Sample:
         maps[range(len(columns)), [self.position[expr] for expr in columns]] = 1
         return maps
 
+    @property
+    def linearisation(self) -> Array:
+        """(1, outcomes): the weights that make one outcome of the model's."""
+        return np.ones((1, 1))
+
+    @property
+    def linearised_outcome(self) -> Array:
+        return self.linearisation @ self.maps(list(self.model.outcomes.values()))
+
+    def with_columns(self, more: list[Expr]) -> Steps["Sample"]:
+        columns = tuple(dict.fromkeys([*self.block.columns, *more]))
+        block = self.block._replace(columns=columns, shift=shifts(self.design.engine, columns)[0])
+        return replace(self, block=block, moments=(yield from measure(block)))
+
     def by_arm(self, by_cell: Array) -> Array:
         return np.asarray(by_cell.reshape(-1, len(self.design.arms), *by_cell.shape[1:]).sum(0))
 
@@ -73,7 +87,7 @@ class Sample:
 
 def prepare(design: Design, formula: Formula, se: str | None) -> Steps[Sample]:
     """Most tables have no gaps, so they are looked for only once a NaN shows in a sample or in the sums."""
-    gaps = any(name in design.context for factor in formula.factors if (name := factor.function))
+    gaps = any(factor.function in (*design.context, "cupac") for factor in formula.factors)
     while True:
         model = yield from bind(design, formula, gaps=gaps)
         named = (
@@ -92,7 +106,7 @@ def prepare(design: Design, formula: Formula, se: str | None) -> Steps[Sample]:
             except NotFinite as fault:
                 if gaps:
                     raise RegadjustError(
-                        f"{listed(list(named.values())[position] for position in fault.args[0])} has values "
+                        f"{listed(map(named.get, fault.columns))} has values "
                         "that are infinite, too large to square, or undefined, like the log of zero. "
                         "Correct those rows, or use a transform that is defined for them, such as np.log1p."
                     ) from None
@@ -101,6 +115,11 @@ def prepare(design: Design, formula: Formula, se: str | None) -> Steps[Sample]:
 
 def _sample(design: Design, model: Model, se: str | None, block: Block) -> Steps[Sample]:
     se, name = _error_type(se, design.cluster, design.unit)
+    if model.folds:
+        block = block._replace(
+            cell=pair(model.folds.code, design.arm, model.folds.size, block.cells),
+            cells=model.folds.size * block.cells,
+        )
     clustering = None
     if name is not None:
         census = design.engine.census(column(name), design.arm, len(design.arms), model.where)

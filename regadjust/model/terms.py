@@ -31,7 +31,10 @@ class Parts(NamedTuple):
     treatments: list[Factor]
 
 
-def sort_terms(design: Design, formula: Formula, *, needs_treatment: bool = True) -> Parts:
+def sort_terms(
+    design: Design,
+    formula: Formula,
+) -> Parts:
     treatments = [factor for factor in formula.factors if design.treatment in columns_in(design, [factor])]
     for factor in treatments:
         bare = factor.arguments[0] if factor.function == "C" and factor.arguments else factor
@@ -40,7 +43,7 @@ def sort_terms(design: Design, formula: Formula, *, needs_treatment: bool = True
                 f"{factor.text!r} is computed from the treatment. The treatment stands alone on the right, "
                 f"as {quoted(design.treatment)}, or in an interaction, as {quoted(design.treatment)} * x."
             )
-    if needs_treatment and not any((factor,) in formula.terms for factor in treatments):
+    if len(design.arms) > 1 and not any((factor,) in formula.terms for factor in treatments):
         for name in formula.names:  # a misspelt treatment is the likeliest cause
             if name not in design.context and (Factor(name, ast.Name(name)),) in formula.terms:
                 design.engine.require(name, "the formula")
@@ -64,9 +67,9 @@ def sort_terms(design: Design, formula: Formula, *, needs_treatment: bool = True
             whole = frozenset(None if factor in treatments else factor for factor in term)
             reduced = tuple(len(whole) == 1 or whole - {factor} in present for factor in factors)
             covariates.append(Part(factors, "slope", len(factors) < len(term), reduced))
-    if isinstance(formula.outcome.node, ast.Name) and (formula.outcome,) in [
-        part.factors for part in covariates
-    ]:
+    used = [factor for part in covariates for factor in part.factors]
+    used += [argument for factor in used if factor.function == "cupac" for argument in factor.arguments]
+    if formula.outcome in used:
         raise RegadjustError(
             f"{formula.outcome.text!r} is both the outcome and a covariate. Use its value from before the "
             "experiment."

@@ -3,6 +3,7 @@
 Each is called once on all the analysed rows, so ranks, knots and caps never depend on a chunk.
 """
 
+import contextlib
 import copy
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,14 +14,14 @@ import pandas as pd
 from regadjust.arrays import Array
 from regadjust.engines.expr import Expr, stored
 from regadjust.engines.memory import MemoryEngine, in_memory
-from regadjust.errors import RegadjustError, require_whole
+from regadjust.errors import RegadjustError, require_between, require_whole
 from regadjust.model.design import Design
 from regadjust.model.values import Labels, Numbers, Text
 
 MAX_DEGREE = 20
 MAX_SPLINE_DF = 100
 MAX_REPEATED_ROWS = 50_000_000
-BUILT_IN = ("poly", "bs", "cr", "cs", "cc")
+BUILT_IN = ("poly", "bs", "cr", "cs", "cc", "winsorize")
 
 
 def call(
@@ -35,6 +36,8 @@ def call(
     engine = in_memory(design.engine, f"{name}()")
     own = name in design.context
     function = design.context[name] if own else _built_in(name, args, options)
+    if name == "bs" and not own and place in state:
+        options = {"extrapolation": "clip", **options}  # new data may pass the history's range
     given = [value for value in (*args, *options.values()) if isinstance(value, Numbers | Text | Labels)]
     if not given or any(option.startswith("_") for option in options):
         raise RegadjustError(f"{place!r} must be given a column, and no option that starts with _.")
@@ -68,19 +71,19 @@ def call(
             raise RegadjustError(
                 f"{place!r} must return one value for each of the {len(index):,} rows it is given."
             )
-        if extra and not any(pd.isna(values[complete[index]]).any() for values in outputs.values()):
-            state[place] = extra["_state"]
+        if extra:
+            state.setdefault(place, extra["_state"])
         return {suffix: _placed(values, index, engine.rows) for suffix, values in outputs.items()}
 
-    # The user's function may mean to fill gaps. If a gap spoils it instead, it gets the complete rows only.
-    outputs = None
+    outputs = on(complete)
     if own and (complete != analysed).any():
-        try:
-            outputs = on(analysed)
-        except RegadjustError:
-            outputs = None
-    if outputs is None or any(pd.isna(values[complete]).any() for values in outputs.values()):
-        outputs = on(complete)
+        # The function may mean to fill gaps. It is trusted with them if they change no complete row.
+        with contextlib.suppress(RegadjustError):
+            whole = on(analysed)
+            if whole.keys() == outputs.keys() and all(
+                np.array_equal(values[complete], whole[key][complete]) for key, values in outputs.items()
+            ):
+                outputs = whole
     if (first := next(iter(outputs.values()))).dtype == object:
         return Text(place, stored(first), True)
     gaps = stored(np.where(complete, np.float32(0), np.float32(np.nan)))
@@ -105,9 +108,27 @@ def repeated_rows(engine: MemoryEngine, design: Design, marked: Array) -> Array:
     return index.repeat(repeats)
 
 
+def winsorize(x: pd.Series, q: float, lower: float | None = None, *, _state: dict[str, float]) -> pd.Series:
+    """Cap at the pooled quantile `q`, and floor at the quantile `lower`. All arms get the same limits."""
+    if not _state:
+        _state["cap"] = x.quantile(require_between("winsorize's q", q, 0.5, 1 + 1e-12, 0.99))
+        if lower is not None:
+            _state["floor"] = x.quantile(require_between("winsorize's lower", lower, 0, 0.5, 0.01))
+        if _state["cap"] <= x.min() < x.max():
+            raise RegadjustError(
+                f"winsorize at {q} would make every value {x.min():g}, since so few are above it. Raise q."
+            )
+    return x.clip(_state.get("floor"), _state["cap"])
+
+
+winsorize.__is_stateful_transform__ = True  # type: ignore[attr-defined]
+
+
 def _built_in(name: str, args: list[Any], options: Mapping[str, Any]) -> Callable[..., Any]:
     from formulaic.transforms import TRANSFORMS
 
+    if name == "winsorize":
+        return winsorize
     order = ("x", "degree") if name == "poly" else ("x", "df", "knots", "degree" if name == "bs" else "")
     sizes = dict(zip(order, args, strict=False)) | dict(options)
     for option, low, high in (("degree", name == "poly", MAX_DEGREE), ("df", 1, MAX_SPLINE_DF)):

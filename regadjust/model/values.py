@@ -13,6 +13,7 @@ from regadjust.engines.base import Engine
 from regadjust.engines.expr import Expr, codes, column, isnan, recode
 from regadjust.errors import RegadjustError
 
+MAX_COLUMNS = 1_000
 MISSING_LEVEL = "(missing)"
 _FEW_LEVELS = 12  # up to here, text such as "1", "2", "3+" is plainly a set of labels
 

@@ -1,0 +1,90 @@
+"""What further covariates would gain, and whether they are balanced."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from regadjust.arrays import Array
+from regadjust.estimation.least_squares import solve
+from regadjust.estimation.regression import Regression
+
+
+@dataclass(frozen=True)
+class Gains:
+    """Scatters of [outcome, candidates' columns] with the current regression partialled out."""
+
+    fitting: Array  # over rows: gives the slopes
+    judging: Array  # over independent units: gives the variance
+    sizes: list[int]
+    units: int
+    spare: int  # degrees of freedom left by the current regression
+
+    @classmethod
+    def of(
+        cls,
+        regression: Regression,
+        outcome: Array,
+        candidates: Sequence[Array],
+        cluster_scatter: Array | None,
+        units: int,
+    ) -> "Gains":
+        """`outcome` weights the regression's outcomes; each candidate is maps of z."""
+        moments, columns = regression.moments, np.concatenate(candidates)
+        y = np.concatenate(
+            [
+                outcome @ (regression.outcome - regression.offset),
+                np.repeat(columns[None], len(regression.x), 0),
+            ],
+            axis=1,
+        )
+        solution = solve(moments, regression.x, y)
+        fitting = judging = solution.residual_scatter
+        if cluster_scatter is not None:
+            residual = y - solution.beta.T @ regression.x
+            residual[:, :, 0] -= (solution.y_mean - solution.x_mean @ solution.beta)[0]
+            judging = (residual @ cluster_scatter @ residual.mT).sum(0)
+        # In units of each column's own length, what the regression already spans is near zero.
+        length = np.sqrt(np.maximum(np.abs(y).max(0) @ moments.squares, 1e-300))
+        scale = np.outer(length, length)
+        units = moments.n if cluster_scatter is None else units
+        return cls(
+            fitting / scale,
+            judging / scale,
+            [len(one) for one in candidates],
+            units,
+            max(units - regression.parameters, 2),
+        )
+
+    def reduction(self, chosen: Sequence[int]) -> float:
+        """k fitted slopes hide k of the residual's degrees of freedom, and add as much again to the effect's
+        variance.
+        """
+        if not chosen:
+            return 0.0
+        starts = np.cumsum([1, *self.sizes])
+        used = np.concatenate([np.arange(starts[index], starts[index + 1]) for index in chosen])
+        spread, directions = np.linalg.eigh(self.fitting[np.ix_(used, used)])
+        real = spread > 1e-13
+        slopes = directions[:, real] / spread[real] @ (directions[:, real].T @ self.fitting[used, 0])
+        residual, used = np.append(1, -slopes), np.append(0, used)
+        left = residual @ self.judging[np.ix_(used, used)] @ residual / self.judging[0, 0]
+        return float(1 - left * (self.spare / max(self.spare - real.sum(), 0.5)) ** 2)
+
+
+def imbalance(totals: Array, scatter: Array, maps: Array, units: int) -> float:
+    """The p-value that no column differs between an arm and the control, by Bonferroni over them all.
+
+    `totals` (arms, K) are weighted sums of z, and `scatter` (arms, K, K) its cross-products over units. The
+    variance is pooled over arms, as under re-randomisation: a rare level may have none in a small arm.
+    """
+    weight = totals[:, 0]
+    centred = maps.copy()
+    centred[:, 0] -= maps @ totals.sum(0) / weight.sum()
+    means = totals @ centred.T / weight[:, None]
+    pooled = ((centred @ scatter.sum(0)) * centred).sum(1) / scatter[:, 0, 0].sum() * units / (units - 1)
+    share = scatter[:, 0, 0] / weight**2
+    varies = pooled > 1e-24 * (means**2).max(0)
+    z = np.abs(means[1:] - means[0])[:, varies] / np.sqrt(np.outer(share[1:] + share[0], pooled[varies]))
+    return min(1.0, 2 * z.size * float(special.ndtr(-z.max()))) if z.size else 1.0
