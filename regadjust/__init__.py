@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from regadjust import datasets
     from regadjust.analyses.compare import Comparison
     from regadjust.analyses.fit import Fit
+    from regadjust.analyses.scorecard import Scorecard
     from regadjust.analyses.screen import Screen
+    from regadjust.analyses.segments import Segments
     from regadjust.data.files import read_table
     from regadjust.experiment import Experiment, learn_theta
     from regadjust.model.theta import Theta
@@ -20,7 +22,9 @@ __all__ = [
     "Experiment",
     "Fit",
     "RegadjustError",
+    "Scorecard",
     "Screen",
+    "Segments",
     "Theta",
     "__version__",
     "datasets",
@@ -32,7 +36,9 @@ _HOME = {
     "Comparison": "analyses.compare",
     "Experiment": "experiment",
     "Fit": "analyses.fit",
+    "Scorecard": "analyses.scorecard",
     "Screen": "analyses.screen",
+    "Segments": "analyses.segments",
     "Theta": "model.theta",
     "learn_theta": "experiment",
     "read_table": "data.files",

@@ -10,7 +10,9 @@ from regadjust.analyses import rows
 from regadjust.analyses.compare import Comparison, compare_formulas, compare_methods
 from regadjust.analyses.fit import Fit, fit
 from regadjust.analyses.learn import learn
+from regadjust.analyses.scorecard import Rules, Scorecard, scorecard
 from regadjust.analyses.screen import Screen, screen
+from regadjust.analyses.segments import Segments, segments
 from regadjust.data.files import read_table
 from regadjust.data.tables import as_table
 from regadjust.engines.base import Engine
@@ -18,6 +20,7 @@ from regadjust.engines.memory import MemoryEngine
 from regadjust.engines.steps import Steps, run
 from regadjust.errors import RegadjustError
 from regadjust.estimation.means import Question
+from regadjust.estimation.multiplicity import correction_named
 from regadjust.formula.parser import parse
 from regadjust.model.design import Declaration, Design, declare, without_arms
 from regadjust.model.theta import Theta
@@ -62,6 +65,9 @@ class Experiment:
         control: The control arm. By default `False`, the smallest number, or the one label that says so.
         unit: The id of what was randomised. If a unit has several rows, errors are clustered on it.
         cluster: Cluster the errors here. It holds whole units, and the arm may vary inside it.
+        strata: Randomisation blocks, pairs or ramp-up phases. The effect weights them by size.
+        weights: Sampling weights.
+        counts: How many rows each row stands for.
         missing_outcome: What an empty outcome means: `"error"`, `"drop"` or `"zero"`.
         context: Functions and constants that formulas may name.
     """
@@ -74,6 +80,9 @@ class Experiment:
         control: Any = None,
         unit: str | None = None,
         cluster: str | None = None,
+        strata: str | None = None,
+        weights: str | None = None,
+        counts: str | None = None,
         missing_outcome: str = "error",
         context: Mapping[str, Any] | None = None,
     ) -> None:
@@ -82,6 +91,9 @@ class Experiment:
             control=control,
             unit=unit,
             cluster=cluster,
+            strata=strata,
+            weights=weights,
+            counts=counts,
             missing_outcome=missing_outcome,
             context=context,
         )
@@ -107,6 +119,7 @@ class Experiment:
         alpha: float = 0.05,
         alternative: str = "two-sided",
         margin: float = 0,
+        family: str | None = None,
     ) -> Fit:
         """Estimate each arm's average effect against the control.
 
@@ -118,9 +131,11 @@ class Experiment:
             alpha: One minus the confidence level.
             alternative: `"two-sided"`, `"greater"` or `"less"`.
             margin: The effect under the null hypothesis, in the outcome's units.
+            family: `"binomial"` or `"poisson"`, for a logistic or log-linear working model. The effect stays
+                a difference in means.
         """
-        parsed, question = parse(formula), Question(target, alpha, alternative, margin)
-        return self._run(lambda design: fit(design, parsed, se, question))
+        parsed, question = parse(formula), Question(se, target, alpha, alternative, margin, family)
+        return self._run(lambda design: fit(design, parsed, question))
 
     def compare(
         self,
@@ -131,17 +146,68 @@ class Experiment:
         alpha: float = 0.05,
         alternative: str = "two-sided",
         margin: float = 0,
+        family: str | None = None,
     ) -> Comparison:
         """Set unadjusted, CUPED, ANCOVA and Lin side by side, or the formulas of a dict by name.
 
         The options are those of `fit`.
         """
-        question = Question(target, alpha, alternative, margin)
+        question = Question(se, target, alpha, alternative, margin, family)
         if isinstance(formula, Mapping):
             named = {str(name): parse(text) for name, text in formula.items()}
-            return self._run(lambda design: compare_formulas(design, named, se, question))
+            return self._run(lambda design: compare_formulas(design, named, question))
         parsed = parse(formula)
-        return self._run(lambda design: compare_methods(design, parsed, se, question))
+        return self._run(lambda design: compare_methods(design, parsed, question))
+
+    def scorecard(
+        self,
+        formulas: Sequence[str],
+        *,
+        correction: str = "holm",
+        primary: str | None = None,
+        guardrails: Mapping[str, float | str] | None = None,
+        better: Mapping[str, str] | None = None,
+        se: str | None = None,
+        target: str = "population",
+        alpha: float = 0.05,
+    ) -> Scorecard:
+        """Fit many metrics from shared sweeps, and correct for their number.
+
+        Args:
+            formulas: One for each metric. A metric's name is its formula's left side.
+            correction: `"holm"`, `"bonferroni"`, `"bh"` (Benjamini-Hochberg), `"by"` (Benjamini-Yekutieli) or
+                `"none"`.
+            primary: The metric that must improve for an arm to ship.
+            guardrails: For each, the harm that is tolerated: a number in its units, or a lift such as `"2%"`.
+            better: `"higher"` or `"lower"`, by metric. Each guardrail needs one; the primary's default is
+                higher.
+        """
+        texts, question = _texts("formulas", formulas), Question(se, target, alpha)
+        name, rules = correction_named(correction), Rules(primary, guardrails or {}, better or {})
+        return self._run(lambda design: scorecard(design, texts, question, name, rules))
+
+    def segments(
+        self,
+        formula: str,
+        *,
+        by: str,
+        correction: str = "holm",
+        se: str | None = None,
+        target: str = "population",
+        alpha: float = 0.05,
+        family: str | None = None,
+    ) -> Segments:
+        """Fit the formula in each segment, test that the effects are equal, and reconcile them with the
+        total.
+
+        Args:
+            by: A column known before treatment, or an expression such as `"I(age > 40)"`. If it is ordered,
+                the trend is tested too.
+            correction: As in `scorecard`.
+        """
+        parsed, question = parse(formula), Question(se, target, alpha, family=family)
+        name = correction_named(correction)
+        return self._run(lambda design: segments(design, parsed, by, question, name))
 
     def screen(self, formula: str, *, candidates: Sequence[str]) -> Screen:
         """Rank candidate covariates by the variance that each would remove beyond `formula`.

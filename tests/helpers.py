@@ -51,3 +51,19 @@ def coverage(analyse, draws, truth, bounds=("conf_low", "conf_high"), seed=0):
     rng = np.random.default_rng(seed)
     rows = [analyse(rng).records()["effects"][0] for _ in range(draws)]
     return np.mean([row[bounds[0]] <= truth <= row[bounds[1]] for row in rows])
+
+
+def kidney_stones():
+    """Charig et al. (1986), BMJ 292: 879-882."""
+    groups = [
+        ("A", "small", 81, 87),
+        ("A", "large", 192, 263),
+        ("B", "small", 234, 270),
+        ("B", "large", 55, 80),
+    ]
+    rows = [
+        (method, stone, success, good if success else all_ - good)
+        for method, stone, good, all_ in groups
+        for success in (0, 1)
+    ]
+    return pd.DataFrame(rows, columns=["method", "stone", "success", "patients"])

@@ -21,6 +21,12 @@ ESTIMATORS = {
     "control theta": ("y ~ t + cuped(x, g, theta='control')", {}),
     "offset": ("y ~ t + offset(z) + x", {}),
     "folds": ("y ~ t + cuped(x, k, folds=5)", {}),
+    "ratio": ("ratio(y, z) ~ t * x", {}),
+    "quantile": ("quantile(y, 0.7) ~ t + x", {}),
+    "complier": ("y ~ [I(y + w > 30) ~ t] + x", {}),
+    "absorbed": ("y ~ t + x | shop", {"weights": "w"}),
+    "strata": ("y ~ t * x", {"strata": "g", "counts": "repeats"}),
+    "poisson": ("k ~ t + x", {"family": "poisson"}),
     "winsorized": ("winsorize(y, 0.95) ~ t + x", {}),
     "gaps": ("y ~ t * (x + gappy)", {}),
     "clustered": ("y ~ t * x + g", {"cluster": "shop"}),
@@ -31,7 +37,11 @@ ESTIMATORS = {
 @pytest.fixture(params=ESTIMATORS)
 def analyse(request):
     formula, design = ESTIMATORS[request.param]
-    return lambda table, **extra: ra.Experiment(table, treatment="t", **design, **extra).fit(formula)
+    design = dict(design)
+    family = design.pop("family", None)
+    return lambda table, **extra: ra.Experiment(table, treatment="t", **design, **extra).fit(
+        formula, family=family
+    )
 
 
 @pytest.fixture

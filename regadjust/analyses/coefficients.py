@@ -9,7 +9,7 @@ import pandas as pd
 
 from regadjust.analyses.result import Result, Row, frame
 from regadjust.arrays import Array
-from regadjust.display.view import Table, View, number, p_value
+from regadjust.display.view import Table, View, number, p_phrase
 from regadjust.estimation.means import joint_test
 from regadjust.model.scores import Estimate
 
@@ -46,9 +46,7 @@ class Slopes(Result):
             if self.p_value < 0.05
             else "There is no clear sign that the slopes differ between arms"
         )
-        return (
-            f"{found} (parallel-slopes test: p {'' if self.p_value < 1e-4 else '= '}{p_value(self.p_value)})."
-        )
+        return f"{found} (parallel-slopes test: {p_phrase(self.p_value)})."
 
     def view(self) -> View:
         cells = [

@@ -8,7 +8,15 @@ from typing import Any
 import pandas as pd
 
 from regadjust.analyses.effects import effect_cells, effect_header, refused_rows, verdict
-from regadjust.analyses.fit import Fit, assemble, estimate_of, fit, unadjusted_estimate
+from regadjust.analyses.fit import (
+    Fit,
+    assemble,
+    estimate_of,
+    fit,
+    prepared,
+    shared_notes,
+    unadjusted_estimate,
+)
 from regadjust.analyses.result import Result, Row, frame
 from regadjust.display.view import Table, View, number, percent
 from regadjust.engines.steps import Steps, attempt, together
@@ -17,7 +25,6 @@ from regadjust.estimation.means import Question
 from regadjust.formula.parser import Formula
 from regadjust.formula.syntax import quoted
 from regadjust.model.design import Design
-from regadjust.model.sample import prepare
 
 _APART = 0.5  # standard errors between two estimates at which they no longer agree
 _MOST_SLOPES_SHOWN = 12
@@ -36,6 +43,7 @@ class Comparison(Result):
     _fits: dict[str, Fit | None]
     _units: int
     _standard: bool  # the four methods of one formula
+    _pooled: bool = False  # CUPED's theta is the pooled one
 
     @property
     def fits(self) -> dict[str, Fit]:
@@ -149,7 +157,7 @@ class Comparison(Result):
         sentences = []
         if "cuped" in by_method and "ancova" in by_method:
             gap, row = _widest_gap(by_method["cuped"], by_method["ancova"])
-            pooled = self.fits["cuped"].formula.endswith("theta='pooled')")
+            pooled = self._pooled
             factor = f"multiplies the ANCOVA estimate by {row['shrinkage']:.4f}"
             if gap <= _APART:
                 shrinks = f" Pooling theta {factor}." if pooled else ""
@@ -224,16 +232,16 @@ def _widest_gap(rows: Sequence[Row], others: Sequence[Row]) -> tuple[float, Row]
     return max(zip(gaps, rows, strict=True), key=lambda pair: pair[0] if pair[0] >= 0 else -1)
 
 
-def compare_methods(
-    design: Design, formula: Formula, se: str | None, question: Question
-) -> Steps[Comparison]:
-    sample = yield from prepare(design, formula, se)
+def compare_methods(design: Design, formula: Formula, question: Question) -> Steps[Comparison]:
+    sample = yield from prepared(design, formula, question)
     model = sample.model
     left, arm = formula.outcome.code, quoted(design.treatment)
     if not model.covariates:
         raise RegadjustError(
             f"compare needs a covariate to adjust for, as in '{left} ~ {arm} + x'. Without one, use fit."
         )
+    arm = f"[{formula.took.code} ~ {arm}]" if formula.took else arm
+    absorbed = f" | {formula.absorbed.code}" if formula.absorbed else ""
     terms = list(
         dict.fromkeys(covariate.term for covariate in model.covariates if covariate.kind != "missing")
     )
@@ -245,9 +253,14 @@ def compare_methods(
         "ancova": (model.recast("slope"), f"{left} ~ {arm} + {' + '.join(terms)}"),
         "lin": (model.recast("slope", interacted=True), f"{left} ~ {arm} * ({' + '.join(terms)})"),
     }
-    adjusted = [attempt(estimate_of(sample, one)) for one, _ in methods.values()]
+    adjusted = [
+        attempt(estimate_of(sample, one, None if name == "cuped" else question.family))
+        for name, (one, _) in methods.items()
+    ]
     estimates: list[Any] = yield from together([unadjusted_estimate(sample), *adjusted])
-    texts = {"unadjusted": f"{left} ~ {arm}"} | {method: text for method, (_, text) in methods.items()}
+    texts = {"unadjusted": f"{left} ~ {arm}"} | {
+        method: text if text == formula.text else text + absorbed for method, (_, text) in methods.items()
+    }
     fits: dict[str, Fit | RegadjustError] = {}
     for (method, text), found in zip(texts.items(), estimates, strict=True):
         try:
@@ -258,15 +271,16 @@ def compare_methods(
             )
         except RegadjustError as refusal:
             fits[method] = refusal
-    return _comparison(formula.text, fits, sample.units, standard=True)
+    pooled = two_step[0].theta == "pooled" and not two_step[0].folds
+    return replace(_comparison(formula.text, fits, sample.units, standard=True), _pooled=pooled)
 
 
 def compare_formulas(
-    design: Design, formulas: Mapping[str, Formula], se: str | None, question: Question
+    design: Design, formulas: Mapping[str, Formula], question: Question
 ) -> Steps[Comparison]:
     if not formulas:
         raise RegadjustError("compare needs a formula, or a dict of names and formulas.")
-    found = yield from together(attempt(fit(design, formula, se, question)) for formula in formulas.values())
+    found = yield from together(attempt(fit(design, formula, question)) for formula in formulas.values())
     units = max((one._units for one in found if isinstance(one, Fit)), default=0)
     return _comparison(
         "Comparison of formulas", dict(zip(formulas, found, strict=True)), units, standard=False
@@ -278,18 +292,3 @@ def _comparison(
 ) -> Comparison:
     fits = {method: one if isinstance(one, Fit) else None for method, one in found.items()}
     return Comparison(title, shared_notes(found), fits, units, standard)
-
-
-def shared_notes(found: Mapping[Any, Fit | RegadjustError]) -> tuple[str, ...]:
-    """The notes of many fits, each once and with the fits that it concerns. Raises if all were refused."""
-    if not any(isinstance(one, Fit) for one in found.values()):
-        raise next(iter(found.values()))  # type: ignore[misc]
-    owners: dict[str, list[str]] = {}
-    for name, one in found.items():
-        for note in one.notes if isinstance(one, Fit) else [f"Refused. {one}"]:
-            owners.setdefault(note, []).append(str(name))
-    fitted = sum(isinstance(one, Fit) for one in found.values())
-    return tuple(
-        note if len(names) == fitted and not note.startswith("Refused") else f"{', '.join(names)}: {note}"
-        for note, names in owners.items()
-    )

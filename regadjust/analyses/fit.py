@@ -1,7 +1,7 @@
 """One formula's fit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,19 +12,22 @@ import pandas as pd
 from regadjust.analyses.coefficients import Coefficients, Slopes
 from regadjust.analyses.effects import effect_cells, effect_header, lift_interval, verdict
 from regadjust.analyses.result import Result, Row, frame
-from regadjust.arrays import Array
 from regadjust.data.labels import label_key
 from regadjust.display.view import Table, View, number, percent
 from regadjust.engines.steps import Steps, attempt, together
 from regadjust.errors import RegadjustError, listed
+from regadjust.estimation.heterogeneity import shares_differ
 from regadjust.estimation.means import ArmMeans, Question
 from regadjust.estimation.sandwich import raw_means
 from regadjust.formula.parser import Formula
 from regadjust.model.binding import Model
 from regadjust.model.design import Design
+from regadjust.model.glm import estimate_glm
+from regadjust.model.grouping import units_by_level
 from regadjust.model.linear import solve_model
-from regadjust.model.sample import Sample, prepare
-from regadjust.model.scores import Estimate, estimate
+from regadjust.model.sample import Sample, prepare, sample_of
+from regadjust.model.scores import Estimate, estimate, metric_means
+from regadjust.model.values import Labels
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,6 +52,7 @@ class Fit(Result):
     _means: ArmMeans
     _unadjusted: ArmMeans
     _rows: tuple[int, ...]
+    _units_per_arm: tuple[int, ...]
     _units: int
     _coefficients: Coefficients
     _theta: dict[str, float]
@@ -68,7 +72,9 @@ class Fit(Result):
     @property
     def covariance(self) -> pd.DataFrame:
         """The covariance of the adjusted arm means, under the fit's target."""
-        return pd.DataFrame(self._covariance(), index=list(self.arms), columns=list(self.arms))
+        return pd.DataFrame(
+            self._means.levels(self._question.target)[1], index=list(self.arms), columns=list(self.arms)
+        )
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -104,15 +110,9 @@ class Fit(Result):
         reduction = 1 - self._means.variance(a, b, self._question.target) / before if before > 0 else math.nan
         return {"arm": self.arms[a], **row, "variance_reduction": reduction}
 
-    def _covariance(self) -> Array:
-        levels = self._means.to_levels
-        return np.asarray(levels @ self._means.covariance(self._question.target) @ levels.T)
-
     def _mean_rows(self) -> list[Row]:
-        means, errors = (
-            self._means.to_levels @ self._means.value,
-            np.sqrt(self._covariance().diagonal().clip(0)),
-        )
+        means, covariance = self._means.levels(self._question.target)
+        errors = np.sqrt(covariance.diagonal().clip(0))
         return [
             {"arm": arm, "n": n, "mean": mean, "std_error": error}
             for arm, n, mean, error in zip(
@@ -154,36 +154,70 @@ class Fit(Result):
         return View(self.formula, answer, [effects, means], findings, self._facts, self.notes)
 
 
-def fit(design: Design, formula: Formula, se: str | None, question: Question) -> Steps[Fit]:
-    sample = yield from prepare(design, formula, se)
-    adjusted, unadjusted = yield from with_yardstick(sample)
+def fit(design: Design, formula: Formula, question: Question) -> Steps[Fit]:
+    return (yield from fit_sample((yield from prepared(design, formula, question)), question))[0]
+
+
+def prepared(design: Design, formula: Formula, question: Question) -> Steps[Sample]:
+    return prepare(
+        design, formula, question.se, dummies_for=question.family and f"family={question.family!r}"
+    )
+
+
+def fit_sample(sample: Sample, question: Question) -> Steps[tuple[Fit, Estimate]]:
+    model = sample.model
+    if not model.covariates and not model.absorbed:
+        adjusted = yield from estimate_of(sample, model, question.family)
+        unadjusted = adjusted.means
+    elif sample.is_plain and not model.absorbed:
+        adjusted = yield from estimate_of(sample, model, question.family)
+        unadjusted = metric_means(
+            sample, raw_means(sample.moments, sample.maps(list(model.outcomes.values())), sample.se)
+        )
+    else:
+        adjusted, yardstick = yield from together(
+            [estimate_of(sample, model, question.family), unadjusted_estimate(sample)]
+        )
+        unadjusted = yardstick.means
     result = assemble(adjusted, unadjusted, question)
-    if sample.model.theta is None and sample.model.playing("cuped"):
+    if model.theta is None and model.playing("cuped"):
         yield from _refuse_shrinkage(adjusted)
-    if sample.model.theta_is_saved:
+    if model.theta_is_saved:
         result = yield from _with_share_kept(result, sample)
-    return result
+    if model.absorbed and not (sample.design.strata and sample.design.strata.source == model.absorbed.source):
+        result = yield from _with_share_warning(result, sample, model.absorbed)
+    return result, adjusted
 
 
-def estimate_of(sample: Sample, model: Model) -> Steps[Estimate]:
+def estimate_of(sample: Sample, model: Model, family: str | None = None) -> Steps[Estimate]:
+    if family is not None:
+        return (yield from estimate_glm(sample, model, family))
     return (yield from estimate((yield from solve_model(sample, model))))
 
 
 def unadjusted_estimate(sample: Sample) -> Steps[Estimate]:
+    """`y ~ t` on the same rows and design."""
+    model = sample.model
+    if model.absorbed:
+        plain = replace(
+            model, outcomes=model.raw_outcomes or model.outcomes, covariates=(), absorbed=None, folds=None
+        )
+        sample = yield from sample_of(sample.design, plain, sample.se)
     return (yield from estimate_of(sample, replace(sample.model, covariates=())))
 
 
-def with_yardstick(sample: Sample) -> Steps[tuple[Estimate, ArmMeans]]:
-    """The model's estimate, and the unadjusted means that its variance reduction is measured against."""
-    if sample.model.covariates and not sample.is_plain:
-        adjusted, unadjusted = yield from together(
-            [estimate_of(sample, sample.model), unadjusted_estimate(sample)]
-        )
-        return adjusted, unadjusted.means
-    adjusted = yield from estimate_of(sample, sample.model)
-    if not sample.model.covariates:
-        return adjusted, adjusted.means
-    return adjusted, raw_means(sample.moments, adjusted.linear.regression.outcome, sample.se)
+def _with_share_warning(result: Fit, sample: Sample, factor: Labels) -> Steps[Fit]:
+    if sample.level is None or sample.clustering or sample.design.strata:
+        units = yield from units_by_level(sample.design, sample.model.where, factor)
+    else:
+        units = sample.by_arm(sample.moments.count)
+    if not shares_differ(units):
+        return result
+    note = (
+        f"The arms' shares differ by {factor.name!r}, so this effect weights its levels by more than their "
+        f"size. For the average effect, declare strata={factor.name!r}."
+    )
+    return replace(result, notes=(*result.notes, note))
 
 
 def _with_share_kept(result: Fit, sample: Sample) -> Steps[Fit]:
@@ -214,9 +248,15 @@ def _with_share_kept(result: Fit, sample: Sample) -> Steps[Fit]:
 def _refuse_shrinkage(cuped: Estimate) -> Steps[None]:
     """Pooled theta takes chance imbalance for a slope, and so takes away a part of any real effect."""
     sample, model = cuped.linear.sample, cuped.linear.model
-    ancova = (yield from solve_model(sample, model.in_one_step())).regression.means
-    errors = np.sqrt(cuped.means.population.diagonal()).reshape(ancova.shape)
-    moved = np.nan_to_num(np.abs(ancova - cuped.linear.regression.means) / errors, posinf=0)[:, 1:].max()
+    one_step = (yield from solve_model(sample, model.in_one_step())).regression.means.reshape(-1)
+    zero = np.zeros((len(one_step),) * 2)
+    ancova = metric_means(sample, ArmMeans(one_step, zero, zero, cuped.means.df))
+    moved = max(
+        abs(ancova.estimate(arm, 0) - cuped.means.estimate(arm, 0)) / math.sqrt(variance)
+        if (variance := cuped.means.variance(arm, 0, "population")) > 0
+        else 0
+        for arm in range(1, ancova.arms)
+    )
     if moved > 0.5:
         inside = " + ".join(dict.fromkeys(c.term for c in model.playing("cuped") if c.kind != "missing"))
         raise RegadjustError(
@@ -230,8 +270,14 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fi
     linear, means = adjusted.linear, adjusted.means
     sample, model, design = linear.sample, linear.model, linear.sample.design
     metric = model.formula.outcome.text
-    notes = [*design.notes, *model.notes, *linear.notes]
+    notes = [*design.notes, *model.notes, *sample.grouping.notes, *linear.notes]
     untestable = [arm for arm in range(1, means.arms) if not means.variance(arm, 0, question.target) > 0]
+    if untestable and means.may_be_exact:
+        notes.append(
+            "The quantile lies deep inside a run of tied values, so it shows no sampling error. Another "
+            "quantile may say more."
+        )
+        untestable = []
     if len(untestable) == means.arms - 1:
         flat = not unadjusted.population.any()
         raise RegadjustError(
@@ -245,7 +291,16 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fi
             f"{metric!r} varies in neither the control nor "
             f"{listed(design.arms[arm] for arm in untestable)}, so there is no test."
         )
-    if not means.value[0] > question.critical(means.df[0, 1:].min()) * math.sqrt(means.population[0, 0]):
+    if model.kind == "complier":
+        if any(
+            math.isinf(row["conf_low"]) and math.isinf(row["conf_high"])
+            for row in (means.effect(arm, 0, question) for arm in range(1, means.arms))
+        ):
+            notes.append(
+                "Take-up is not clearly different between the arms, so the data put no bound on the "
+                "complier effect."
+            )
+    elif not means.value[0] > question.critical(means.df[0, 1:].min()) * math.sqrt(means.population[0, 0]):
         notes.append(
             "Lift is left out: the control mean is not clearly above zero, so a share of it means nothing."
         )
@@ -254,8 +309,9 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fi
         covariate.name if len(model.outcomes) == 1 else f"{outcome} ~ {covariate.name}": value
         for outcome, values in zip(model.outcomes, linear.theta.tolist(), strict=True)
         for covariate, value in zip(cuped, values, strict=True)
-        if covariate.kind != "missing" or not isinstance(model.theta, tuple)
     }
+    if isinstance(model.theta, tuple) and cuped:
+        theta = dict(zip((c.name for c in cuped if c.kind != "missing"), model.theta, strict=True))
     return Fit(
         model.formula.text,
         metric,
@@ -263,9 +319,16 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fi
         sample.se,
         tuple(notes),
         question,
-        means,
-        unadjusted,
+        replace(means, influence=None) if means.influence else means,
+        replace(unadjusted, influence=None) if unadjusted.influence else unadjusted,
         tuple(sample.rows_per_arm.tolist()),
+        tuple(
+            (
+                sample.clustering.per_arm
+                if sample.clustering and sample.clustering.nested
+                else sample.rows_per_arm
+            ).tolist()
+        ),
         sample.units,
         Coefficients.of(adjusted),
         theta,
@@ -284,18 +347,43 @@ def facts(sample: Sample, question: Question) -> tuple[tuple[str, str], ...]:
     rows = ", ".join(
         f"{n:,} in arm {arm}" for arm, n in zip(design.arms, sample.rows_per_arm.tolist(), strict=True)
     )
-    errors = sample.se + (f", {clustering.count:,} clusters of {clustering.name}" if clustering else "")
+    errors = sample.se + (f", {clustering.size:,} clusters of {clustering.name}" if clustering else "")
     if sample.se.endswith("2"):
         errors += ", Satterthwaite degrees of freedom"
     if question.alternative != "two-sided" or question.margin:
         side = {"greater": "above", "less": "below"}.get(question.alternative, "other than")
         errors += f"; the test is for an effect {side} {question.margin:g}"
-    return (
-        (
-            "Estimates",
-            f"the average effect per row on {sample.model.formula.outcome.text}, against arm "
-            f"{design.arms[0]}, {among}",
-        ),
-        ("Rows", rows),
-        ("Errors", errors),
+    model, metric = sample.model, sample.model.formula.outcome.text
+    last = list(model.outcomes)[-1]
+    what = {
+        "mean": f"the average effect per row on {metric}",
+        "ratio": f"the difference in the ratio of sums {metric}",
+        "quantile": f"the difference in the marginal {metric}",
+        "complier": f"the effect of {last} on {metric} among compliers, if the arm acts only through it",
+    }[model.kind]
+    what += f", against arm {design.arms[0]}, {among}"
+    if question.family:
+        what += f", by averaging a {question.family} model's predictions"
+    if design.strata:
+        what += f"; strata of {design.strata.name} are weighted by their size"
+    if design.weight:
+        rows += (
+            "; weighted, they are worth "
+            f"{sample.moments.total_weight**2 / sample.moments.squared_weight:,.0f} (Kish's effective n)"
+        )
+    return ("Estimates", what), ("Rows", rows), ("Errors", errors)
+
+
+def shared_notes(found: Mapping[Any, Fit | RegadjustError]) -> tuple[str, ...]:
+    """The notes of many fits, each once and with the fits that it concerns. Raises if all were refused."""
+    if not any(isinstance(one, Fit) for one in found.values()):
+        raise next(iter(found.values()))  # type: ignore[misc]
+    owners: dict[str, list[str]] = {}
+    for name, one in found.items():
+        for note in one.notes if isinstance(one, Fit) else [f"Refused. {one}"]:
+            owners.setdefault(note, []).append(str(name))
+    fitted = sum(isinstance(one, Fit) for one in found.values())
+    return tuple(
+        note if len(names) == fitted and not note.startswith("Refused") else f"{', '.join(names)}: {note}"
+        for note, names in owners.items()
     )

@@ -5,32 +5,40 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from regadjust.analyses.fit import estimate_of, fit
+from regadjust.analyses.fit import fit_sample
 from regadjust.arrays import Array
 from regadjust.engines.chunk import ArrayRows
 from regadjust.engines.memory import in_memory
 from regadjust.engines.steps import Steps
+from regadjust.errors import RegadjustError
 from regadjust.estimation.means import Question
 from regadjust.formula.parser import Formula
 from regadjust.model.design import Design
-from regadjust.model.linear import solve_model
-from regadjust.model.sample import prepare
+from regadjust.model.sample import Sample, prepare
+from regadjust.model.scores import Estimate
 from regadjust.model.transforms import analysed_rows, repeated_rows
+
+
+def _plain_fit(sample: Sample, purpose: str) -> Steps[Estimate]:
+    if sample.model.kind != "mean":
+        raise RegadjustError(
+            f"{purpose} needs a plain outcome: a {sample.model.kind} is not one regression. Call it on each "
+            "column that goes into the metric."
+        )
+    return (yield from fit_sample(sample, Question()))[1]
 
 
 def adjusted(design: Design, formula: Formula) -> Steps[pd.Series]:
     """A row's residual plus its arm's adjusted mean."""
     engine = in_memory(design.engine, "adjusted()")
-    yield from fit(design, formula, None, Question())  # what fit refuses has no adjusted outcome either
     sample = yield from prepare(design, formula, None)
-    regression = (yield from solve_model(sample, sample.model)).regression
+    regression = (yield from _plain_fit(sample, "adjusted()")).linear.regression
     means = regression.means[0] + np.append(0, np.full(regression.arms - 1, regression.means[0, 0]))
 
     def values(rows: ArrayRows) -> Array:
+        alpha = regression.alpha[0] if sample.level is None else rows.lookup(regression.alpha.T, sample.level)
         return np.asarray(
-            rows.linear(regression.residual, rows.z)
-            - regression.alpha[0]
-            + means[rows.cell % regression.arms]
+            rows.linear(regression.residual, rows.z) - alpha + means[rows.cell % regression.arms]
         )
 
     return pd.Series(
@@ -42,9 +50,8 @@ def to_statsmodels(design: Design, formula: Formula, se: str | None) -> Steps[An
     from statsmodels.regression.linear_model import OLS, WLS
 
     engine = in_memory(design.engine, "to_statsmodels()")
-    yield from fit(design, formula, se, Question())
-    sample = yield from prepare(design, formula, se)
-    estimate = yield from estimate_of(sample, sample.model)
+    sample = yield from prepare(design, formula, se, dummies_for="to_statsmodels()")
+    estimate = yield from _plain_fit(sample, "to_statsmodels()")
     regression = estimate.linear.regression
     maps = np.concatenate([regression.outcome - regression.offset, regression.x], axis=1)
     maps[:, :, 0] += np.concatenate([regression.outcome, regression.under[0]]) @ regression.moments.shift

@@ -226,9 +226,7 @@ def _unit_scatter(sample: Sample) -> Steps[Array]:
     elif block.weight is not None:
         (sums,) = yield [RowJob(block, by_row)]
     else:
-        return np.asarray(
-            moments.root.mT @ moments.root + (moments.mean * moments.weight[..., None]).mT @ moments.mean
-        )
+        return moments.gram
     return np.asarray(sums["scatter"])
 
 

@@ -83,7 +83,14 @@ class Column:
         codes, values = self.coded
         present = self.tally > 0
         missing = len(codes) - int(self.tally.sum())
-        return Distinct(values[present].tolist(), self.tally[present], missing, self.kind == "category")
+        declared = self.kind == "category"
+        return Distinct(
+            values[present].tolist(),
+            self.tally[present],
+            missing,
+            declared,
+            declared and self.values.dtype.ordered,
+        )
 
 
 def _offsets(numbers: Array) -> tuple[Array, Array] | None:

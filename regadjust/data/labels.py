@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from regadjust.arrays import Array
 from regadjust.errors import RegadjustError, listed
@@ -20,7 +21,8 @@ class Distinct:
     values: list[Any]
     counts: Array
     missing: int
-    ordered: bool = False  # the table declares this order
+    declared: bool = False  # the table lists its categories in this order
+    ranked: bool = False  # and says that the order means something
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,16 @@ class Levels:
     missing: int
     code_of: Array  # level of each distinct value, and lastly of a missing one: -1
     notes: tuple[str, ...]
+    ranked: bool = False
+
+    def positions(self) -> Array | None:
+        """Where the levels lie on a line, if they are numbers, dates (in days) or ranked categories."""
+        if all(isinstance(label, int | float) for label in self.labels):
+            return np.array(self.labels, dtype=float)
+        if all(re.match(r"\d{4}-\d\d-\d\d", str(label)) for label in self.labels):
+            times = pd.to_datetime(list(map(str, self.labels)), format="ISO8601", utc=True, errors="coerce")
+            return None if times.hasnans else np.asarray((times - times[0]) / pd.Timedelta(days=1))
+        return np.arange(len(self.labels), dtype=float) if self.ranked else None
 
     def find(self, label: object) -> int | None:
         """The position of a label, however it is typed."""
@@ -59,7 +71,7 @@ def label_key(value: object) -> Hashable:
 
 def levels_of(distinct: Distinct, column: str) -> Levels:
     """Merge spellings that differ in case or outer spaces, under the commonest one. Blanks are missing."""
-    if not distinct.ordered and all(type(value) is int and abs(value) < 2**63 for value in distinct.values):
+    if not distinct.declared and all(type(value) is int and abs(value) < 2**63 for value in distinct.values):
         order = np.argsort(distinct.values)  # no spellings to merge, and there may be a million
         code_of = np.append(order.argsort(), -1)
         return Levels(sorted(distinct.values), distinct.counts[order], distinct.missing, code_of, ())
@@ -68,7 +80,7 @@ def levels_of(distinct: Distinct, column: str) -> Levels:
         spellings.setdefault(label_key(value), []).append(index)
     spellings.pop("", None)
     keys: list[Any] = list(spellings)
-    if not distinct.ordered:
+    if not distinct.declared:
         keys.sort(key=lambda key: (0, key) if isinstance(key, int | float) else (1, str(key)))
 
     rows = distinct.counts.tolist()
@@ -85,7 +97,7 @@ def levels_of(distinct: Distinct, column: str) -> Levels:
         counts.append(sum(rows[index] for index in members))
     notes = (f"In {column!r}, labels that differ only in case or spaces are one: {listed(merged)}.",)
     missing = distinct.missing + sum(rows) - sum(counts)
-    return Levels(labels, np.array(counts), missing, code_of, notes if merged else ())
+    return Levels(labels, np.array(counts), missing, code_of, notes if merged else (), distinct.ranked)
 
 
 def control_position(levels: Levels, control: object, column: str) -> int:

@@ -44,6 +44,10 @@ def p_value(value: float) -> str:
     return "" if math.isnan(value) else "<0.0001" if value < 1e-4 else f"{value:.4f}"
 
 
+def p_phrase(value: float) -> str:
+    return "p < 0.0001" if value < 1e-4 else f"p = {value:.4f}"
+
+
 def interval(low: str, high: str) -> str:
     return f"[{low}, {high}]" if low and high else ""
 

@@ -11,9 +11,15 @@ from regadjust.arrays import Array
 from regadjust.engines.base import Block, Rows
 from regadjust.engines.expr import ONE, Expr
 
+
+def _subtract(values: Any, by: Any, out: Array | None = None) -> Any:
+    if getattr(values, "dtype", None) == np.int64 and isinstance(by, float) and 2**53 < abs(by) < 2**62:
+        values, by = values - int(by), 0  # nanosecond timestamps have more digits than a float
+    return np.subtract(values, by, out=out, dtype=float)
+
+
 _ARITHMETIC = {
     "add": np.add,
-    "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
     "pow": np.power,
@@ -40,6 +46,7 @@ _ARITHMETIC = {
 }
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(function, dtype=float) for name, function in _ARITHMETIC.items()},
+    "sub": _subtract,
     "lt": np.less,
     "le": np.less_equal,
     "gt": np.greater,
@@ -97,6 +104,11 @@ class Chunk:
             return self._part(codes) if table is None else table.take(self._part(codes))
         if op == "lookup":
             return args[1].array.take(self.value(args[0]))
+        if op == "dot":
+            return sum(
+                np.multiply(self.value(term), weight, dtype=float)
+                for weight, term in zip(args[0], args[1:], strict=True)
+            )
         if op == "pair":
             major, minor = (
                 np.asarray(self.value(code), dtype=np.min_scalar_type(-args[2] * args[3] - 1))
@@ -115,11 +127,7 @@ class Chunk:
             if expr is ONE:
                 row.fill(1 - by)
                 continue
-            values = self.value(expr)
-            if 2**53 < abs(by) < 2**62 and getattr(values, "dtype", None) == np.int64:
-                row[:] = values - int(by)  # nanosecond timestamps have more digits than a float
-            else:
-                np.subtract(values, by, out=row, dtype=float)
+            _subtract(self.value(expr), by, row)
         return z
 
     def cells(self, block: Block) -> list[tuple[int, Array]]:

@@ -1,6 +1,6 @@
 """Lazy columns. An `Expr` says how to compute a value for each row; every engine can carry that out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -101,6 +101,12 @@ def recode(source: Expr, table: Array) -> Expr:
 def lookup(code: Expr, table: Array) -> Expr:
     """`table[code]`, for a whole-number expression."""
     return Expr("lookup", code, Payload(table))
+
+
+def dot(weights: Array, values: Sequence[Expr]) -> Expr:
+    """A weighted sum, as one node however many the terms."""
+    used = weights.nonzero()[0].tolist() or [0]
+    return Expr("dot", tuple(weights[used].tolist()), *(values[position] for position in used))
 
 
 def pair(major: Expr, minor: Expr, majors: int, minors: int) -> Expr:

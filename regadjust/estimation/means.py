@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -13,14 +13,18 @@ from regadjust.errors import require_between, require_choice
 
 @dataclass(frozen=True)
 class Question:
-    """What is tested, and how sure the intervals are."""
+    """The options of a fit: its errors and working model, what is tested, and how sure the intervals are."""
 
+    se: str | None = None
     target: str = "population"
     alpha: float = 0.05
     alternative: str = "two-sided"
     margin: float = 0.0
+    family: str | None = None
 
     def __post_init__(self) -> None:
+        if self.family is not None:
+            require_choice("family", self.family, ("binomial", "poisson"))
         require_choice("target", self.target, ("population", "sample"))
         require_choice("alternative", self.alternative, ("two-sided", "greater", "less"))
         require_between("alpha", self.alpha, 0, 0.5 + 1e-12, 0.05)
@@ -44,6 +48,14 @@ class Question:
         )
 
 
+class Influence(NamedTuple):
+    """Each cluster's influence on the arm means, under each target."""
+
+    ids: Array
+    sample: Array
+    population: Array
+
+
 @dataclass(frozen=True)
 class ArmMeans:
     """[control mean, effect of arm 1, ...] for each outcome in turn."""
@@ -52,6 +64,8 @@ class ArmMeans:
     sample: Array  # covariance given the covariates
     population: Array  # covariance that counts the covariate means as estimates
     df: Array  # (arms, arms)
+    influence: Influence | None = None
+    may_be_exact: bool = False  # a quantile deep inside a run of ties has no error
 
     @property
     def arms(self) -> int:
@@ -64,33 +78,59 @@ class ArmMeans:
         levels[:, 0] = 1
         return levels
 
+    @property
+    def to_effects(self) -> Array:
+        return 2 * np.eye(self.arms) - self.to_levels
+
     def covariance(self, target: str) -> Array:
         return self.sample if target == "sample" else self.population
 
-    def mapped(self, value: Array, jacobian: Array) -> "ArmMeans":
+    def levels(self, target: str) -> tuple[Array, Array]:
+        """Each arm's mean of the first outcome, and their covariance."""
+        levels = np.pad(self.to_levels, ((0, 0), (0, len(self.value) - self.arms)))
+        return levels @ self.value, levels @ self.covariance(target) @ levels.T
+
+    def mapped(self, value: Array, jacobian: Array, *, may_be_exact: bool = False) -> "ArmMeans":
         """The delta method."""
         sample, population = (jacobian @ part @ jacobian.T for part in (self.sample, self.population))
-        return ArmMeans(value, sample, population, self.df)
+        by_cluster = self.influence
+        if by_cluster is not None:
+            by_cluster = Influence(
+                by_cluster.ids, by_cluster.sample @ jacobian.T, by_cluster.population @ jacobian.T
+            )
+        return ArmMeans(value, sample, population, self.df, by_cluster, may_be_exact)
 
-    def variance(self, a: int, b: int, target: str) -> float:
-        weights = self._difference(a, b)
-        return float(weights @ self.covariance(target) @ weights)
-
-    def _difference(self, a: int, b: int) -> Array:
+    def difference(self, a: int, b: int) -> Array:
         weights = np.zeros(len(self.value))
         weights[a], weights[b], weights[0] = 1, -1, 0
         return weights
+
+    def estimate(self, a: int, b: int) -> float:
+        return float(self.difference(a, b) @ self.value)
+
+    def gradient(self, a: int, b: int) -> Array:
+        """Of `estimate`, in the means."""
+        return self.difference(a, b)
+
+    def variance(self, a: int, b: int, target: str) -> float:
+        weights = self.gradient(a, b)
+        return float(weights @ self.covariance(target) @ weights)
 
     def effect(self, a: int, b: int, question: Question) -> dict[str, Any]:
         """Arm a less arm b, with its test, interval and lift."""
         df = float(self.df[a, b])
         critical = question.critical(df)
         weights = np.zeros((2, len(self.value)))
-        weights[0], weights[1, [0, b]] = self._difference(a, b), 1
+        weights[0], weights[1, [0, b]] = self.difference(a, b), 1
         estimate, base = (weights @ self.value).tolist()
         variance = self.variance(a, b, question.target)
         error = math.sqrt(variance) if variance > 0 else math.nan
         statistic = (estimate - question.margin) / error
+        if self.may_be_exact and not variance > 0:
+            error, statistic = (
+                0.0,
+                0.0 if estimate == question.margin else (estimate - question.margin) * math.inf,
+            )
         low, high = question.bounds(estimate - critical * error, estimate + critical * error)
         lift_low, lift_high = fieller(estimate, base, weights @ self.population @ weights.T, critical)
         lift = estimate / base if base > 0 and math.isfinite(lift_low) else math.nan

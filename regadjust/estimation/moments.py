@@ -39,6 +39,11 @@ class Moments:
     def grand_mean(self) -> Array:
         return np.asarray(self.cell_total.sum(0) / self.total_weight)
 
+    @property
+    def gram(self) -> Array:
+        """(c, K, K): the weighted cross-products of z."""
+        return np.asarray(self.root.mT @ self.root + (self.mean * self.weight[..., None]).mT @ self.mean)
+
     @cached_property
     def squares(self) -> Array:
         """The weighted sum of squares of each column of z."""

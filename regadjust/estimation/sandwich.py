@@ -13,7 +13,7 @@ import numpy as np
 from regadjust.arrays import Array
 from regadjust.engines.base import Clusters, Rows, Sums
 from regadjust.engines.expr import Expr
-from regadjust.estimation.means import ArmMeans
+from regadjust.estimation.means import ArmMeans, Influence
 from regadjust.estimation.moments import Moments
 from regadjust.estimation.regression import Regression
 
@@ -40,7 +40,7 @@ class Variance(NamedTuple):
     df: Array  # for each contrast
     unseen: Array  # the share of each contrast's variance that rests on rows of leverage 1
     df_is_settled: bool
-    influence: tuple[Array, Array, Array] | None  # cluster ids, and their sample and population influences
+    influence: Influence | None
 
 
 class Sandwich:
@@ -234,7 +234,7 @@ class Sandwich:
                 [part[:, :k] @ (to_means @ to_coefficients[c]).T for c, _, part in batches]
             )
             spread = np.concatenate([part[:, k:] for _, _, part in batches]) @ to_spread.T
-            influence = np.concatenate([ids for _, ids, _ in batches]), scores, scores + spread
+            influence = Influence(np.concatenate([ids for _, ids, _ in batches]), scores, scores + spread)
         contrasts = self.targets.contrasts.shape[1]
         df, settled = np.full(contrasts, residual_df if self.se in ROW_ERRORS else clusters - 1.0), True
         if self.power == 0.5:

@@ -25,6 +25,7 @@ class Formula:
     terms: tuple[Term, ...]
     absorbed: Factor | None = None  # y ~ t | absorbed
     took: Factor | None = None  # y ~ [took ~ t]
+    instruments: tuple[Term, ...] = ()
 
     @cached_property
     def factors(self) -> list[Factor]:
@@ -72,12 +73,20 @@ def _parse(text: str) -> Formula:
     right, *absorbed = _split(sides[1], "|")
     if len(absorbed) > 1 or (absorbed and len(_split(absorbed[0], "+*:/")) > 1):
         raise RegadjustError("One factor can be absorbed after |. Write any other as + C(name) before the |.")
-    took = None
+    took, instruments = None, ""
     if first_stage := re.search(r"\[([^\[\]~]+)~([^\[\]~]+)\]", _masked(right)):
         took = names.factor(right[slice(*first_stage.span(1))])
-        right = right[: first_stage.start()] + right[slice(*first_stage.span(2))] + right[first_stage.end() :]
+        instruments = right[slice(*first_stage.span(2))]
+        right = f"{right[: first_stage.start()]}({instruments}){right[first_stage.end() :]}"
     outcome = _outcome(sides[0], names)
-    return Formula(text, outcome, _terms(right, names), names.factor(absorbed[0]) if absorbed else None, took)
+    return Formula(
+        text,
+        outcome,
+        _terms(right, names),
+        names.factor(absorbed[0]) if absorbed else None,
+        took,
+        _terms(instruments, names) if took else (),
+    )
 
 
 def _masked(text: str) -> str:

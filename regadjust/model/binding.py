@@ -1,26 +1,28 @@
 """A formula bound to a table: its outcome and covariates as lazy columns."""
 
+import ast
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
 from regadjust.engines.expr import Expr, both, stored
 from regadjust.engines.steps import Steps, together
-from regadjust.errors import RegadjustError, require_whole
+from regadjust.errors import RegadjustError, require_between, require_whole
 from regadjust.formula.parser import Formula
 from regadjust.formula.syntax import Factor
 from regadjust.model.covariates import Covariate, bind_covariates
 from regadjust.model.design import Design, arm_sums
 from regadjust.model.folds import MAX_FOLDS, assign_folds
 from regadjust.model.history import apply_saved
-from regadjust.model.interpreter import Interpreter
+from regadjust.model.interpreter import Interpreter, is_ratio
 from regadjust.model.terms import Parts, Role, sort_terms
 from regadjust.model.theta import Theta
+from regadjust.model.values import Labels, Numbers
 
 
 class Folds(NamedTuple):
@@ -34,6 +36,10 @@ class Model:
     outcomes: dict[str, Expr]
     covariates: tuple[Covariate, ...]
     where: Expr | None
+    kind: Literal["mean", "ratio", "quantile", "complier"] = "mean"
+    q: float = 0.5
+    absorbed: Labels | None = None
+    raw_outcomes: dict[str, Expr] | None = None  # a quantile's, once its indicator has taken their place
     theta: str | tuple[float, ...] | None = None  # None is a bare cuped()
     theta_is_saved: bool = False
     folds: Folds | None = None
@@ -42,7 +48,7 @@ class Model:
 
     @property
     def target(self) -> Expr:
-        """What a learner is to predict."""
+        """What a learner is to predict: a ratio's numerator."""
         return next(iter(self.outcomes.values()))
 
     def playing(self, role: Role) -> list[Covariate]:
@@ -65,6 +71,8 @@ def bind(design: Design, formula: Formula, *, gaps: bool) -> Steps[Model]:
     parts = sort_terms(design, formula)
     outcomes, rows, notes = yield from _outcomes(design, formula, gaps)
     interpreter = Interpreter(design, rows, outcome=next(iter(outcomes.values())))
+    if is_ratio(formula.outcome) and any(factor.function == "cupac" for factor in formula.factors):
+        interpreter.outcome = (yield from interpreter.number(formula.outcome)).first  # the linearised ratio
     yield from _check_reference(interpreter, parts)
     written = parts.cuped.options if parts.cuped else {}
     options = dict(
@@ -88,26 +96,86 @@ def bind(design: Design, formula: Formula, *, gaps: bool) -> Steps[Model]:
         count = require_whole("folds", options["folds"], 2, MAX_FOLDS)
         values = [*outcomes.values(), *(covariate.expr for covariate in covariates)]
         theta, folds = theta or "pooled", Folds(stored(assign_folds(design, rows, count, values)), count)
-    notes = list(dict.fromkeys([*notes, *interpreter.notes]))
+    kind, q = _kind(formula), 0.5
+    if kind == "quantile":
+        q = require_between(
+            "quantile's q", (yield from interpreter.evaluate(_quantile_level(formula.outcome))), 0, 1, 0.95
+        )
+        if isinstance(theta, tuple) or any(covariate.role == "offset" for covariate in covariates):
+            raise RegadjustError(
+                "A quantile has no use for a fixed slope. Write + x, or cuped(x) with no theta=."
+            )
+    absorbed = (yield from interpreter.categories(formula.absorbed)) if formula.absorbed else None
+    notes = list(dict.fromkeys([*notes, *interpreter.notes, *(absorbed.levels.notes if absorbed else ())]))
     return Model(
-        formula, outcomes, tuple(covariates), rows, theta, saved, folds, tuple(notes), interpreter.state
+        formula,
+        outcomes,
+        tuple(covariates),
+        rows,
+        kind,
+        q,
+        absorbed,
+        None,
+        theta,
+        saved,
+        folds,
+        tuple(notes),
+        interpreter.state,
     )
+
+
+def _kind(formula: Formula) -> Literal["mean", "ratio", "quantile", "complier"]:
+    special = is_ratio(formula.outcome) or formula.outcome.function == "quantile"
+    if special and formula.took:
+        raise RegadjustError(
+            "A complier effect needs a plain outcome, not a ratio or a quantile. Use one or the other."
+        )
+    return (
+        "complier"
+        if formula.took
+        else "ratio"
+        if is_ratio(formula.outcome)
+        else "quantile"
+        if special
+        else "mean"
+    )
+
+
+def _quantile_level(call: Factor) -> ast.expr:
+    given = [*(argument.node for argument in call.arguments[1:]), *call.options.values()]
+    if not call.arguments or len(given) != 1 or set(call.options) - {"q"}:
+        raise RegadjustError(f"{call.text!r} has the wrong arguments. Write quantile(y, 0.95).")
+    return given[0]
+
+
+def _read_outcomes(reader: Interpreter, formula: Formula) -> Steps[dict[str, Numbers]]:
+    outcome, kind = formula.outcome, _kind(formula)
+    if kind == "ratio":
+        values = yield from reader.ratio_parts(outcome)
+        factors = (outcome if outcome.function == "ratio" else outcome.arguments[0]).arguments
+    else:
+        if kind == "quantile":
+            _quantile_level(outcome)
+        factors = outcome.arguments[:1] if kind == "quantile" else [outcome, *filter(None, [formula.took])]
+        values = yield from together(map(reader.number, factors))
+    if len(set(factors)) < len(factors):
+        raise RegadjustError(f"{factors[0].text!r} is divided by itself. Name two different columns.")
+    return {factor.text: value for factor, value in zip(factors, values, strict=True)}
 
 
 def _outcomes(
     design: Design, formula: Formula, gaps: bool
 ) -> Steps[tuple[dict[str, Expr], Expr | None, list[str]]]:
-    factors = [formula.outcome]
     policy, rows, notes = design.declared.missing_outcome, design.where, []
-    values = yield from together(map(Interpreter(design, rows).number, factors))
+    values = yield from _read_outcomes(Interpreter(design, rows), formula)
     if gaps:
-        missing = reduce(or_, [value.missing for value in values])
+        missing = reduce(or_, [value.missing for value in values.values()])
         lost = (yield from arm_sums(design.block([missing], rows)))[0][:, 0]
         if lost.any():
             by_arm = ", ".join(
                 f"{count:,.0f} in {arm!r}" for arm, count in zip(design.arms, lost, strict=True)
             )
-            found = f"{formula.outcome.text!r} is missing in {lost.sum():,.0f} rows ({by_arm})"
+            found = f"{' or '.join(map(repr, values))} is missing in {lost.sum():,.0f} rows ({by_arm})"
             if policy == "error":
                 raise RegadjustError(
                     f"The outcome {found}. If that means nothing happened, pass missing_outcome='zero'; if "
@@ -116,8 +184,8 @@ def _outcomes(
             notes.append(f"{found}; they {'count as zero' if policy == 'zero' else 'are left out'}.")
             rows = both(rows, ~missing) if policy == "drop" else rows
             reader = Interpreter(design, rows, missing_is_zero=policy == "zero")
-            values = yield from together(map(reader.number, factors))
-    return {factor.text: value.first for factor, value in zip(factors, values, strict=True)}, rows, notes
+            values = yield from _read_outcomes(reader, formula)
+    return {name: value.first for name, value in values.items()}, rows, notes
 
 
 def _check_reference(interpreter: Interpreter, parts: Parts) -> Steps[None]:

@@ -23,7 +23,7 @@ class Covariate(NamedTuple):
     term: str
     role: Role
     interacted: bool
-    kind: Literal["number", "level", "missing"]
+    kind: Literal["number", "level", "missing", "absorbed"]
     support: Expr | None = None  # the rows of its level, where it has one
     reference: str | None = None  # the level that its term leaves out
 

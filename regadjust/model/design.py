@@ -48,6 +48,12 @@ class Design:
     count: Expr | None
     context: Mapping[str, Any]
     notes: tuple[str, ...]
+    is_part: bool = False  # a segment or a look, to which checks of the whole design do not apply
+
+    @property
+    def cluster_ids(self) -> Expr:
+        assert self.cluster is not None
+        return column(self.cluster)
 
     def block(self, columns: Sequence[Expr], where: Expr | None) -> Block:
         shift = (0.0,) * len(columns)

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from regadjust.engines.chunk import OPERATIONS
-from regadjust.engines.expr import Expr, apply, column, constant, isnan, recode, where
+from regadjust.engines.expr import Expr, apply, both, column, constant, isnan, recode, where
 from regadjust.engines.steps import Steps, together
 from regadjust.errors import RegadjustError, listed, suggestion
 from regadjust.formula.syntax import Factor, function_of
@@ -63,7 +63,6 @@ class Interpreter:
             "standardize": self._standardize,
             "np.mean": self._mean,
             "np.std": self._std,
-            "ratio": self._ratio,
         }
 
     def term(self, factor: Factor) -> Steps[Numbers | Labels]:
@@ -81,6 +80,10 @@ class Interpreter:
         value = self._varying((yield from self.evaluate(factor.node)), factor.text)
         self.single(value, factor.text)
         return value
+
+    def categories(self, factor: Factor) -> Steps[Labels]:
+        """A factor whose every value is a level."""
+        return self._categorical(factor.text, (yield from self.evaluate(factor.node)))
 
     def _varying(self, value: Any, place: str) -> Numbers:
         if not isinstance(value, Numbers | Text | Labels) or (
@@ -196,6 +199,8 @@ class Interpreter:
         name, place = str(function_of(node)), ast.unparse(node)
         plain = name.removeprefix("np.").removeprefix("numpy.")
         own = self.design.context.get(name)
+        if is_ratio(Factor(place, node)):
+            return (yield from self._ratio(Factor(place, node)))
         if name == "cupac":
             return (yield from self._cupac(Factor(place, node)))
         if name == "C" and own is None:
@@ -213,6 +218,7 @@ class Interpreter:
                 *(f"np.{op}" for op in ELEMENTWISE),
                 *_WHOLE_TERMS,
                 "cupac",
+                "ratio",
             ]
             raise RegadjustError(
                 f"{name[:80]!r} is not a function that a formula can call. "
@@ -344,14 +350,56 @@ class Interpreter:
             scale = yield from self._root_mean_square(place, x.first, ddof)
         return self.numbers(self._apply(OPERATORS[ast.Div], [x, scale or 1], place), place)
 
-    def _ratio(self, place: str, numerator: Any, denominator: Any) -> Steps[Numbers]:
+    def ratio_parts(self, call: Factor) -> Steps[list[Numbers]]:
+        """A ratio's numerator and denominator. Caps are learnt where the denominator is not zero."""
+        if call.function == "winsorize":
+            top, bottom = yield from self.ratio_parts(call.arguments[0])
+            a, b = top.first, bottom.first
+            each = Numbers.of(where(apply("gt", b, 0), a / b, math.nan))
+            args = yield from together(self.evaluate(argument.node) for argument in call.arguments[1:])
+            options = dict(
+                zip(
+                    call.options,
+                    (yield from together(map(self.evaluate, call.options.values()))),
+                    strict=True,
+                )
+            )
+            capped = transforms.call(
+                self.design, self.rows, self.state, "winsorize", call.text, [each, *args], options
+            )
+            assert isinstance(capped, Numbers)
+            return [Numbers.of(where(apply("gt", b, 0), capped.first * b, a), top.inputs), bottom]
+        if len(call.arguments) != 2 or call.options:
+            raise RegadjustError(
+                f"{call.text!r} has the wrong arguments. Write ratio(numerator, denominator)."
+            )
+        if capped_parts := [
+            part for part in call.arguments if part.function == "winsorize" and part.arguments
+        ]:
+            below = call.arguments[1]
+            b = (yield from self.number(below.arguments[0] if below in capped_parts else below)).first
+            learner = Interpreter(
+                self.design,
+                both(self.rows, apply("ne", b, 0)),
+                state=self.state,
+                missing_is_zero=self.missing_is_zero,
+            )
+            yield from together(map(learner.number, capped_parts))
+        return (yield from together(map(self.number, call.arguments)))
+
+    def _ratio(self, call: Factor) -> Steps[Numbers]:
         """A ratio of sums as a covariate: each row's influence on it, (a - R b) / mean b."""
-        top, bottom = (self.numbers(value, place) for value in (numerator, denominator))
-        a, b = self.single(top, place), self.single(bottom, place)
+        top, bottom = yield from self.ratio_parts(call)
+        a, b, place = top.first, bottom.first, call.text
         mean_a, mean_b = yield from self.average(f"means in {place}", [a, b], isnan(a + b))
         if mean_b == 0:
             raise RegadjustError(f"The denominator of {place!r} adds up to zero. Leave the term out.")
         return Numbers.of(apply("div", a - b * (mean_a / mean_b), mean_b), (*top.inputs, *bottom.inputs))
+
+
+def is_ratio(factor: Factor) -> bool:
+    inner = factor.arguments[0] if factor.function == "winsorize" and factor.arguments else factor
+    return inner.function == "ratio"
 
 
 def _fold(expr: Expr) -> float:

@@ -30,7 +30,7 @@ class Linear:
 def solve_model(sample: Sample, model: Model) -> Steps[Linear]:
     design, moments = sample.design, sample.moments
     arms = len(design.arms)
-    common = model.playing("slope")
+    common = [*sample.grouping.dummies, *model.playing("slope")]
     interacted = yield from interactions(sample, model)
     outcome = sample.maps(list(model.outcomes.values()))
     theta, offset, notes = _offset(sample, model, outcome)
@@ -44,6 +44,7 @@ def solve_model(sample: Sample, model: Model) -> Steps[Linear]:
     ]
     dummies = ["", *(f"{design.treatment}[T.{arm}]" for arm in design.arms[1:])]
     names = [":".join(filter(None, (dummies[arm], covariate))) for covariate, arm in slopes]
+    slopes[arms - 1 : arms - 1 + len(sample.grouping.dummies)] = [("", 0)] * len(sample.grouping.dummies)
     kept = regression.solution.kept
     if not kept.all():
         notes += _dropped(sample, regression, common, names)
@@ -71,11 +72,17 @@ def _offset(sample: Sample, model: Model, outcome: Array) -> tuple[Array, Array,
     offsets = [covariate for covariate in model.playing("offset") if covariate.kind != "missing"]
     if not cuped and not offsets:
         return theta[0], offset, notes
-    offset[:, 0] = _maps(sample, offsets).sum(0)
+    # A ratio's given slope is in the ratio's units, and acts on its numerator.
+    unit = sample.outcome_means[1] if model.kind == "ratio" else 1
+    offset[:, 0] = _maps(sample, offsets).sum(0) * unit
     if isinstance(model.theta, tuple):
-        theta[:, 0, [covariate.kind != "missing" for covariate in cuped]] = model.theta
+        theta[:, 0, [covariate.kind != "missing" for covariate in cuped]] = np.multiply(model.theta, unit)
     elif cuped:
-        x, controls, y = _maps(sample, cuped), _maps(sample, model.playing("slope")), outcome - offset[0]
+        x, controls, y = (
+            _maps(sample, cuped),
+            _maps(sample, [*sample.grouping.dummies, *model.playing("slope")]),
+            outcome - offset[0],
+        )
         teaches = cells % arms == 0 if model.theta == "control" else cells >= 0
         for fold in range(model.folds.size if model.folds else 1):
             own = cells // arms == fold if model.folds else cells >= 0

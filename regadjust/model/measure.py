@@ -35,16 +35,14 @@ def measure(block: Block, level: Expr | None = None, levels: int = 1) -> Steps[M
     """`block.columns` starts with the constant 1."""
 
     def first(rows: Rows) -> Sums:
-        weighted = _weighted(rows, rows.z)
+        wz = weighted(rows, rows.z)
         sums = (
-            {"gram": rows.gram(weighted, rows.z)}
-            if level is None
-            else {"totals": rows.totals(weighted, level, levels)}
+            {"gram": rows.gram(wz, rows.z)} if level is None else {"totals": rows.totals(wz, level, levels)}
         )
         if rows.weight is not None:
             ones = rows.z[:1] if rows.count is None else rows.z[:1] * rows.count
             sums["count"] = rows.sums(ones) if level is None else rows.totals(ones, level, levels)
-            sums["squared"] = rows.sums(weighted[:1] * rows.weight)
+            sums["squared"] = rows.sums(wz[:1] * rows.weight)
         return sums
 
     (sums,) = yield [RowJob(block, first, ("moments", level), groups=levels)]
@@ -67,7 +65,7 @@ def measure(block: Block, level: Expr | None = None, levels: int = 1) -> Steps[M
                 rows.linear(centres, rows.z[:1]) if level is None else rows.lookup(centres, level)
             )
             centred = centred if whiten is None else rows.linear(whiten, centred)
-            return {"gram": rows.gram(_weighted(rows, centred), centred)}
+            return {"gram": rows.gram(weighted(rows, centred), centred)}
 
         (again,) = yield [RowJob(block, kernel, ("scatter", level, whiten is None), width=2 * columns)]
         return again.get("gram", np.zeros((block.cells, columns - 1, columns - 1)))  # type: ignore[no-any-return]
@@ -95,7 +93,7 @@ def measure(block: Block, level: Expr | None = None, levels: int = 1) -> Steps[M
     )
 
 
-def _weighted(rows: Rows, values: Array) -> Array:
+def weighted(rows: Rows, values: Array) -> Array:
     for factor in (rows.weight, rows.count):
         values = values if factor is None else values * factor
     return values

@@ -1,5 +1,6 @@
-"""The rows that a formula analyses: how they are clustered, and their moments."""
+"""The rows that a formula analyses, and their moments."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,61 +8,77 @@ import numpy as np
 
 from regadjust.arrays import Array
 from regadjust.engines.base import Block
-from regadjust.engines.expr import ONE, Expr, column, pair
+from regadjust.engines.expr import ONE, Expr, apply, lookup, pair
+from regadjust.engines.memory import in_memory
 from regadjust.engines.steps import Steps
-from regadjust.errors import RegadjustError, listed, require_choice
+from regadjust.errors import RegadjustError, listed
+from regadjust.estimation.metrics import Distribution
 from regadjust.estimation.moments import Moments
-from regadjust.estimation.sandwich import CLUSTER_ERRORS, ROW_ERRORS
 from regadjust.formula.parser import Formula
 from regadjust.model.binding import Model, bind
 from regadjust.model.design import Design
+from regadjust.model.grouping import Clustering, Grouping, group
 from regadjust.model.measure import NotFinite, measure, shifts
+from regadjust.model.transforms import analysed_rows
 
-
-@dataclass(frozen=True)
-class Clustering:
-    name: str
-    count: int
-    per_arm: Array
-    nested: bool  # each cluster is in one arm
-
-    @property
-    def ids(self) -> Expr:
-        return column(self.name)
+_FEWEST_BEYOND = 5  # rows on the far side of a quantile
 
 
 @dataclass(frozen=True)
 class Sample:
     design: Design
     model: Model
-    se: str
-    clustering: Clustering | None
+    grouping: Grouping
     block: Block
     moments: Moments
+    distributions: tuple[Distribution, ...] = ()  # of each arm, for a quantile
+    keep_influence: bool = False  # of each cluster, to relate this fit to others
+
+    @property
+    def se(self) -> str:
+        return self.grouping.se
+
+    @property
+    def clustering(self) -> Clustering | None:
+        return self.grouping.clustering
+
+    @property
+    def level(self) -> Expr | None:
+        return self.grouping.absorbed.code if self.grouping.absorbed else None
 
     @cached_property
     def position(self) -> dict[Expr, int]:
         return {expr: position for position, expr in enumerate(self.block.columns)}
 
-    def maps(self, columns: list[Expr]) -> Array:
+    def maps(self, columns: Sequence[Expr]) -> Array:
         """The maps of z that pick these columns."""
         maps = np.zeros((len(columns), len(self.position)))
-        maps[range(len(columns)), [self.position[expr] for expr in columns]] = 1
+        for row, expr in enumerate(columns):
+            maps[row, self.position[expr]] = 1
         return maps
 
     @property
+    def outcome_means(self) -> Array:
+        outcomes = self.maps(list(self.model.outcomes.values()))
+        return np.asarray(outcomes @ (self.moments.grand_mean + self.moments.shift))
+
+    @property
     def linearisation(self) -> Array:
-        """(1, outcomes): the weights that make one outcome of the model's."""
-        return np.ones((1, 1))
+        """(1, outcomes): the weights that make one outcome of a ratio's two, at the pooled means."""
+        if self.model.kind != "ratio":
+            return np.eye(1, len(self.model.outcomes))
+        top, bottom = self.outcome_means
+        return np.array([[1, -top / bottom]]) / bottom  # type: ignore[no-any-return]
 
     @property
     def linearised_outcome(self) -> Array:
         return self.linearisation @ self.maps(list(self.model.outcomes.values()))
 
-    def with_columns(self, more: list[Expr]) -> Steps["Sample"]:
-        columns = tuple(dict.fromkeys([*self.block.columns, *more]))
-        block = self.block._replace(columns=columns, shift=shifts(self.design.engine, columns)[0])
-        return replace(self, block=block, moments=(yield from measure(block)))
+    def with_columns(self, more: Sequence[Expr]) -> Steps["Sample"]:
+        fresh = [expr for expr in dict.fromkeys(more) if expr not in self.position]
+        shift = self.block.shift + shifts(self.design.engine, [ONE, *fresh])[0][1:]
+        block = self.block._replace(columns=(*self.block.columns, *fresh), shift=shift)
+        return replace(self, block=block, moments=(yield from _measure(block, self.grouping)))
 
     def by_arm(self, by_cell: Array) -> Array:
         return np.asarray(by_cell.reshape(-1, len(self.design.arms), *by_cell.shape[1:]).sum(0))
@@ -82,72 +99,105 @@ class Sample:
     @property
     def units(self) -> int:
         """The number of independent draws: clusters, or else rows."""
-        return self.clustering.count if self.clustering else self.moments.n
+        return self.clustering.size if self.clustering else self.moments.n
 
 
-def prepare(design: Design, formula: Formula, se: str | None) -> Steps[Sample]:
+def prepare(
+    design: Design, formula: Formula, se: str | None, *, dummies_for: str | None = None
+) -> Steps[Sample]:
     """Most tables have no gaps, so they are looked for only once a NaN shows in a sample or in the sums."""
     gaps = any(factor.function in (*design.context, "cupac") for factor in formula.factors)
     while True:
         model = yield from bind(design, formula, gaps=gaps)
-        named = (
-            {ONE: "1"}
-            | {c.expr: c.name for c in model.covariates}
-            | {e: n for n, e in model.outcomes.items()}
-        )
-        shift, seen_gap = shifts(design.engine, list(named))
-        if gaps or not seen_gap:
-            try:
-                return (
-                    yield from _sample(
-                        design, model, se, design.block(list(named), model.where)._replace(shift=shift)
-                    )
-                )
-            except NotFinite as fault:
-                if gaps:
-                    raise RegadjustError(
-                        f"{listed(map(named.get, fault.columns))} has values "
-                        "that are infinite, too large to square, or undefined, like the log of zero. "
-                        "Correct those rows, or use a transform that is defined for them, such as np.log1p."
-                    ) from None
+        try:
+            return (yield from sample_of(design, model, se, dummies_for=dummies_for, give_up_early=not gaps))
+        except NotFinite as fault:
+            if gaps:
+                names = {c.expr: c.name for c in model.covariates} | {
+                    e: name for name, e in model.outcomes.items()
+                }
+                raise RegadjustError(
+                    f"{listed(map(names.get, fault.columns))} has values that are infinite, too large to "
+                    "square, or undefined, like the log of zero. Correct those rows, or use a transform "
+                    "that is defined for them, such as np.log1p."
+                ) from None
         gaps = True
 
 
-def _sample(design: Design, model: Model, se: str | None, block: Block) -> Steps[Sample]:
-    se, name = _error_type(se, design.cluster, design.unit)
-    if model.folds:
-        block = block._replace(
-            cell=pair(model.folds.code, design.arm, model.folds.size, block.cells),
-            cells=model.folds.size * block.cells,
-        )
-    clustering = None
-    if name is not None:
-        census = design.engine.census(column(name), design.arm, len(design.arms), model.where)
-        clustering = Clustering(name, census.ids, census.per_group, census.nested)
-    sample = Sample(design, model, se, clustering, block, (yield from measure(block)))
+def sample_of(
+    design: Design,
+    model: Model,
+    se: str | None,
+    *,
+    dummies_for: str | None = None,
+    give_up_early: bool = False,
+) -> Steps[Sample]:
+    own = list(
+        dict.fromkeys([ONE, *(covariate.expr for covariate in model.covariates), *model.outcomes.values()])
+    )
+    shift, seen_gap = shifts(design.engine, own)
+    if seen_gap and give_up_early:
+        raise NotFinite([])
+    grouping = yield from group(design, model, se, dummies_for=dummies_for)
+    columns = tuple(dict.fromkeys([*own, *(dummy.expr for dummy in grouping.dummies)]))
+    arms = len(design.arms)
+    cell, cells = (
+        (pair(model.folds.code, design.arm, model.folds.size, arms), model.folds.size * arms)
+        if model.folds
+        else (design.arm, arms)
+    )
+    block = Block(
+        columns,
+        shift + (0.0,) * (len(columns) - len(own)),
+        cell,
+        cells,
+        model.where,
+        grouping.weight,
+        design.count,
+    )
+    sample = Sample(design, model, grouping, block, (yield from _measure(block, grouping)))
+
+    clustering = grouping.clustering
     units = clustering.per_arm if clustering else sample.rows_per_arm
     if units.min() < 2:
-        what = f"cluster of {name!r}" if clustering else "row"
+        what = f"cluster of {clustering.name!r}" if clustering else "row"
         raise RegadjustError(
             f"Arm {design.arms[int(units.argmin())]!r} has {'one' if units.min() else 'no'} {what} to "
             "analyse, so its variance cannot be estimated. Each arm needs at least two; get more data or "
             "leave the arm's rows out."
         )
-    return sample
+    return (yield from _with_indicator(sample)) if model.kind == "quantile" else sample
 
 
-def _error_type(se: str | None, cluster: str | None, unit: str | None) -> tuple[str, str | None]:
-    if se is None:
-        return "HC2" if cluster is None else "CR2", cluster
-    se = {name.lower(): name for name in ROW_ERRORS + CLUSTER_ERRORS}.get(str(se).lower(), se)
-    require_choice("se", se, ROW_ERRORS + CLUSTER_ERRORS)
-    if se in ROW_ERRORS and cluster is not None:
+def _measure(block: Block, grouping: Grouping) -> Steps[Moments]:
+    absorbed = grouping.absorbed
+    return measure(block, absorbed.code, len(absorbed.labels)) if absorbed else measure(block)
+
+
+def _with_indicator(sample: Sample) -> Steps[Sample]:
+    """A quantile's regression is that of "at or below the arm's own quantile"."""
+    design, model, block = sample.design, sample.model, sample.block
+    engine = in_memory(design.engine, "quantile()")
+    ((name, y),) = model.outcomes.items()
+    if (beyond := sample.rows_per_arm.min() * min(model.q, 1 - model.q)) < _FEWEST_BEYOND - 1e-9:
         raise RegadjustError(
-            f"se={se!r} takes rows to be independent, but the design groups them by {cluster!r}. "
-            f"Choose from {listed(CLUSTER_ERRORS)}, or leave se= out."
+            f"An arm has about {beyond:.1f} rows beyond its {model.q:g} quantile; an interval needs "
+            f"{_FEWEST_BEYOND}. Choose a quantile nearer the median."
         )
-    if se in CLUSTER_ERRORS and (cluster or unit) is None:
-        raise RegadjustError(
-            f"se={se!r} needs clusters. Pass unit= or cluster= to Experiment, or use se='HC2'."
-        )
-    return se, (cluster or unit) if se in CLUSTER_ERRORS else None
+    arm = np.where(analysed_rows(engine, block.where), engine.collect(design.arm), -1)
+    factors = [factor for factor in (block.weight, block.repeats) if factor]
+    weights = (
+        np.prod([engine.collect(factor).astype(float) for factor in factors], axis=0) if factors else None
+    )
+    values = engine.collect(y).astype(float)
+    distributions = tuple(
+        Distribution.of(values[arm == code], None if weights is None else weights[arm == code], rows)
+        for code, rows in enumerate(sample.rows_per_arm.tolist())
+    )
+    below = apply("le", y, lookup(design.arm, np.array([one.cut(model.q)[0] for one in distributions])))
+    extended = yield from sample.with_columns([below])
+    return replace(
+        extended,
+        model=replace(model, outcomes={name: below}, raw_outcomes=model.outcomes),
+        distributions=distributions,
+    )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from regadjust.engines.memory import add_up
 from regadjust.engines.steps import Steps
 from regadjust.errors import RegadjustError
 from regadjust.estimation.means import ArmMeans
+from regadjust.estimation.metrics import Compliers, quantiles, ratios
 from regadjust.estimation.sandwich import Sandwich, Targets, Variance
 from regadjust.model.linear import Linear
+from regadjust.model.sample import Sample
 
 _MOST_SLOPE_DFS = 12
 _SMALL_SAMPLE = 2_000  # units; past this a slope's own degrees of freedom hardly matter
@@ -27,15 +30,24 @@ class Estimate:
     slope_df: float  # typical of the interactions' coefficients
 
 
-def estimate(linear: Linear) -> Steps[Estimate]:
+class Prediction(NamedTuple):
+    """Arm means and their linearisation, as in `Regression`, for a model that is not linear."""
+
+    means: Array
+    gradient: Array
+    spread: Array
+
+
+def estimate(linear: Linear, prediction: Prediction | None = None) -> Steps[Estimate]:
     sample, regression = linear.sample, linear.regression
-    arms, gradient = regression.arms, regression.gradient
+    predicted = prediction or regression
+    arms, gradient = regression.arms, predicted.gradient
     pairs = list(combinations(range(arms), 2))
     contrasts = [gradient[:, a] - gradient[:, b] if b else gradient[:, a] for b, a in pairs]
     if sample.units <= _SMALL_SAMPLE:
         tested = [position for position, (covariate, arm) in enumerate(linear.slopes) if covariate and arm]
         contrasts += list(np.eye(len(gradient))[tested[:: len(tested) // _MOST_SLOPE_DFS + 1]])
-    targets = Targets(gradient, regression.spread, np.array(contrasts).T)
+    targets = Targets(gradient, predicted.spread, np.array(contrasts).T)
 
     # The last term of the df moves a p-value by about p / n^2 in the smallest arm.
     exact_df = (
@@ -55,19 +67,51 @@ def estimate(linear: Linear) -> Steps[Estimate]:
         df[a, b] = df[b, a] = value
     slope_df = variance.df[len(pairs) :] if len(contrasts) > len(pairs) else variance.df
     given_x, population = _without_noise(linear, variance)
-    means = ArmMeans(regression.means.reshape(-1), given_x, population, df)
+    means = metric_means(
+        sample, ArmMeans(predicted.means.reshape(-1), given_x, population, df, variance.influence)
+    )
     return Estimate(linear, means, variance, float(1 / np.mean(1 / slope_df)))
+
+
+def metric_means(sample: Sample, means: ArmMeans) -> ArmMeans:
+    """From the means of the regression's outcomes to those of the metric."""
+    kind, names, arms = sample.model.kind, list(sample.model.outcomes), sample.design.arms
+    if kind == "quantile":
+        return quantiles(means, sample.distributions, sample.model.q)
+    if kind == "mean":
+        return means
+    second = means.value[means.arms :]
+    size = np.sqrt(sample.moments.variance[sample.position[sample.model.outcomes[names[1]]]])
+    if kind == "ratio":
+        totals = sample.by_arm(
+            sample.moments.cell_total + np.outer(sample.moments.weight.sum(1), sample.moments.shift)
+        )
+        raw = totals[:, sample.position[sample.model.outcomes[names[1]]]] / totals[:, 0]
+        if (zero := (np.abs(raw) <= 1e-12 * size) | (raw * (means.to_levels @ second) <= 0)).any():
+            raise RegadjustError(
+                f"The denominator {names[1]!r} is at or near zero in arm {arms[int(zero.argmax())]!r}, so "
+                f"there is no ratio. Analyse {names[0]!r} alone."
+            )
+        return ratios(means)
+    if (same := np.abs(second[1:]) <= 1e-12 * size).any():
+        raise RegadjustError(
+            f"Arm {arms[int(same.argmax()) + 1]!r} does not change {names[1]!r} at all, so there are no "
+            "compliers. Fit the outcome on the treatment."
+        )
+    return Compliers(means.value, means.sample, means.population, means.df, means.influence)
 
 
 def _variance(linear: Linear, targets: Targets, exact_df: bool) -> Steps[Variance]:
     sample, clustering = linear.sample, linear.sample.clustering
-    from_moments = (
-        clustering is None and sample.block.weight is None and len(linear.names) < len(sample.design.arms)
-    )
+    arms_only = len(linear.names) < len(sample.design.arms)
+    from_moments = arms_only and (clustering or sample.block.weight or sample.level) is None
     sandwich = Sandwich(
         linear.regression,
         targets,
         sample.se,
+        level=sample.level,
+        level_leverage=not sample.grouping.levels_in_clusters,
+        keep_influence=sample.keep_influence,
         own_bases=clustering is None or clustering.nested,
         exact_df=exact_df or from_moments,
     )
@@ -83,7 +127,9 @@ def _variance(linear: Linear, targets: Targets, exact_df: bool) -> Steps[Varianc
             )
         ]
     else:
-        job = RowJob(sample.block, sandwich.row_kernel, width=sandwich.width)
+        job = RowJob(
+            sample.block, sandwich.row_kernel, width=sandwich.width, groups=sample.moments.weight.shape[1]
+        )
         # With no regressor but the arm, every sum is a quadratic in z: the moments hold it already.
         (sums,) = _on_stand_ins(linear, job) if from_moments else (yield [job])
     return sandwich.variance(sums, sample.units)

@@ -51,6 +51,10 @@ def sort_terms(
             f"The formula needs the treatment as a term: '{formula.outcome.code} ~ "
             f"{quoted(design.treatment)} + ...'."
         )
+    if formula.took and not any((factor,) in formula.instruments for factor in treatments):
+        raise RegadjustError(
+            f"The instrument must be the treatment: [{formula.took.code} ~ {quoted(design.treatment)}]."
+        )
     present = {
         frozenset(None if factor in treatments else factor for factor in term) for term in formula.terms
     }

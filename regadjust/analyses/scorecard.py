@@ -1,0 +1,222 @@
+"""Many metrics from shared sweeps, corrected for their number, and a verdict for each arm."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from regadjust.analyses.effects import effect_cells, effect_header, refused_rows, verdict
+from regadjust.analyses.fit import Fit, fit, shared_notes
+from regadjust.analyses.result import Result, Row, frame
+from regadjust.display.view import Table, View, percent
+from regadjust.engines.steps import Steps, attempt, together
+from regadjust.errors import RegadjustError, require_between, require_choice, suggestion
+from regadjust.estimation.means import Question
+from regadjust.estimation.multiplicity import CORRECTIONS, adjust
+from regadjust.formula.parser import parse
+from regadjust.model.design import Design
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What decides whether an arm ships."""
+
+    primary: str | None
+    guardrails: Mapping[str, float | str]
+    better: Mapping[str, str]
+
+    def check(self, metrics: Sequence[str]) -> None:
+        if not isinstance(self.guardrails, Mapping) or not isinstance(self.better, Mapping):
+            raise RegadjustError(
+                "guardrails and better map metrics to values: guardrails={'latency': 5}, "
+                "better={'latency': 'lower'}."
+            )
+        for metric in (*([] if self.primary is None else [self.primary]), *self.guardrails, *self.better):
+            if metrics.count(metric) > 1:
+                raise RegadjustError(
+                    f"{metric!r} is the left side of several formulas, so its rule is ambiguous. Keep one."
+                )
+            if metric not in metrics:
+                raise RegadjustError(
+                    f"{metric!r} is not the left side of a formula here. {suggestion(str(metric), metrics)}"
+                )
+        for metric, direction in self.better.items():
+            require_choice(f"better[{metric!r}]", direction, ("higher", "lower"))
+        for metric in self.guardrails:
+            self.margin(metric)
+            if metric not in self.better:
+                raise RegadjustError(
+                    f"Say which way is good for the guardrail: better={{{metric!r}: 'higher'}} or 'lower'."
+                )
+
+    def margin(self, metric: str) -> tuple[float, str]:
+        """The harm that is tolerated, and the interval that it is held against."""
+        margin = self.guardrails[metric]
+        if isinstance(margin, str) and re.fullmatch(r"\d+\.?\d*%", margin):
+            return float(margin[:-1]) / 100, "lift"
+        return require_between(f"guardrails[{metric!r}]", margin, -1e-300, math.inf, 0.5), "conf"
+
+    def status(self, row: Row, alpha: float) -> str:
+        sign = -1 if self.better.get(row["metric"]) == "lower" else 1
+        if row["metric"] in self.guardrails:
+            margin, interval = self.margin(row["metric"])
+            worst, best = sorted(sign * row[f"{interval}_{side}"] for side in ("low", "high"))
+            return "holds" if worst > -margin else "breached" if best < -margin else "unproven"
+        return self.direction(row, alpha)
+
+    def direction(self, row: Row, alpha: float) -> str:
+        if not row["p_adjusted"] < alpha:
+            return "refused" if math.isnan(row["estimate"]) else "unclear"
+        if row["metric"] != self.primary and row["metric"] not in self.better:
+            return "up" if row["estimate"] > 0 else "down"
+        return "better" if (row["estimate"] > 0) == (self.better.get(row["metric"]) != "lower") else "worse"
+
+    def decide(self, rows: Sequence[Row], alpha: float) -> tuple[str, str]:
+        """One arm's verdict and its reason."""
+        main = next((self.direction(row, alpha) for row in rows if row["metric"] == self.primary), None)
+        rails = {row["metric"]: row["status"] for row in rows if row["metric"] in self.guardrails}
+        breached, unproven = (
+            [name for name, status in rails.items() if status == wanted]
+            for wanted in ("breached", "unproven")
+        )
+        moved = {"better": "improved", "worse": "got worse", "refused": "could not be estimated"}.get(
+            str(main), "did not clearly change"
+        )
+        reasons = [f"{self.primary} {moved}"] if main else []
+        reasons += [f"{name} is worse by more than its margin" for name in breached]
+        reasons += [f"{name} may be worse by more than its margin" for name in unproven]
+        reasons += ["every guardrail holds"] if rails and not breached and not unproven else []
+        if breached or main == "worse":
+            return "do not ship", "; ".join(reasons)
+        return "inconclusive" if unproven or main not in (
+            None,
+            "better",
+        ) else "ship" if main else "safe", "; ".join(reasons)
+
+
+@dataclass(frozen=True, repr=False)
+class Scorecard(Result):
+    """The result of `Experiment.scorecard`.
+
+    Attributes:
+        notes: What was left out or filled in, and the reason for any metric that was refused.
+    """
+
+    notes: tuple[str, ...]
+    _fits: dict[str, Fit]
+    _rows: tuple[Row, ...]
+    _verdicts: tuple[Row, ...]
+    _correction: str
+    _rules: Rules
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """The usual columns after `metric`, then `p_adjusted` and `status`. Intervals are not adjusted."""
+        return frame(self._rows)
+
+    @property
+    def verdicts(self) -> pd.DataFrame:
+        """`arm, verdict, reason`; empty without a primary metric or a guardrail."""
+        return frame(self._verdicts, ["arm", "verdict", "reason"])
+
+    @property
+    def fits(self) -> dict[str, Fit]:
+        """The `Fit` of each formula that was not refused."""
+        return dict(self._fits)
+
+    def records(self) -> dict[str, Sequence[Row]]:
+        return {"effects": self._rows, "verdicts": self._verdicts}
+
+    def view(self) -> View:
+        first = next(iter(self._fits.values()))
+        question, rules = first._question, self._rules
+        header = [name if name != "p" else "adjusted p" for name in effect_header(question)]
+        cells = [
+            [
+                row["metric"],
+                str(row["arm"]),
+                row["status"],
+                *effect_cells(row, "p_adjusted"),
+                percent(row["variance_reduction"]),
+            ]
+            for row in self._rows
+        ]
+        tested = [row for row in self._rows if not math.isnan(row["p_adjusted"])]
+        clear = [row for row in tested if row["p_adjusted"] < question.alpha]
+        count = f"{len(clear)} of {len(tested)} effects are clear after allowing for their number."
+        answer = " ".join(f"Arm {row['arm']}: {row['verdict']} ({row['reason']})." for row in self._verdicts)
+        findings = [
+            verdict({**row, "p_value": row["p_adjusted"]}, row["metric"], first.arms[0], question)
+            for row in self._rows
+            if row["metric"] == rules.primary
+        ]
+        margins = "; ".join(
+            f"{name} may be {'lower' if rules.better[name] == 'higher' else 'higher'} by {margin}"
+            for name, margin in rules.guardrails.items()
+        )
+        facts = [
+            ("Estimates", f"each metric's effect against arm {first.arms[0]}"),
+            *first._facts[1:],
+            (
+                "Tests",
+                f"{CORRECTIONS[self._correction]} correction over {len(tested)} tests; the intervals are "
+                "not adjusted",
+            ),
+            *([("Margins", margins)] if margins else []),
+            ("Formulas", "; ".join(self._fits)),
+        ]
+        table = Table(["metric", "arm", "status", *header, "variance cut"], cells, 3)
+        return View(
+            "Scorecard", answer or count, [table], [*findings, count] if answer else [], facts, self.notes
+        )
+
+
+def scorecard(
+    design: Design, formulas: Sequence[str], question: Question, correction: str, rules: Rules
+) -> Steps[Scorecard]:
+    def parsed_and_fitted(text: str) -> Steps[Fit]:
+        return (yield from fit(design, parse(text), question))
+
+    metrics = [metric_of(text) for text in formulas]
+    rules.check(metrics)
+    found = yield from together(attempt(parsed_and_fitted(text)) for text in formulas)
+    labels = metrics if len(set(metrics)) == len(metrics) else formulas
+    notes = shared_notes(dict(zip(labels, found, strict=True)))
+    rows: list[dict[str, Any]] = [
+        {"metric": metric, **row}
+        for metric, one in zip(metrics, found, strict=True)
+        for row in (one.effect_rows() if isinstance(one, Fit) else refused_rows(design.arms))
+    ]
+    for row, adjusted in zip(rows, adjust([row["p_value"] for row in rows], correction), strict=True):
+        row["p_adjusted"] = adjusted
+        row["status"] = rules.status(row, question.alpha)
+    verdicts = [
+        dict(
+            zip(
+                ("arm", "verdict", "reason"),
+                (arm, *rules.decide([row for row in rows if row["arm"] == arm], question.alpha)),
+                strict=True,
+            )
+        )
+        for arm in design.arms[1:]
+        if rules.primary is not None or rules.guardrails
+    ]
+    fits = {one.formula: one for one in found if isinstance(one, Fit)}
+    return Scorecard(
+        notes,
+        fits,
+        tuple(rows),
+        tuple(verdicts),
+        correction,
+        Rules(rules.primary, dict(rules.guardrails), dict(rules.better)),
+    )
+
+
+def metric_of(text: str) -> str:
+    try:
+        return parse(text).outcome.text
+    except RegadjustError:
+        return text.partition("~")[0].strip()[:100]

@@ -1,0 +1,260 @@
+"""Effects by segment: each is the fit on its own rows, and together they are tested and reconciled."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from regadjust.analyses.effects import effect_cells, effect_header, refused_rows
+from regadjust.analyses.fit import Fit, fit, fit_sample, prepared, shared_notes
+from regadjust.analyses.result import Result, Row, frame
+from regadjust.arrays import Array
+from regadjust.display.view import Table, View, number, p_phrase
+from regadjust.engines.expr import both, equals
+from regadjust.engines.steps import Steps, attempt, together
+from regadjust.errors import RegadjustError
+from regadjust.estimation.heterogeneity import equal_effects, shares_differ, trend
+from regadjust.estimation.means import Question
+from regadjust.estimation.multiplicity import CORRECTIONS, adjust
+from regadjust.formula.parser import Formula, parse_terms
+from regadjust.formula.syntax import quoted
+from regadjust.model.design import Design
+from regadjust.model.interpreter import Interpreter
+from regadjust.model.scores import Estimate
+from regadjust.model.terms import columns_in
+from regadjust.model.values import Labels
+
+MAX_SEGMENTS = 100
+
+
+@dataclass(frozen=True, repr=False)
+class Segments(Result):
+    """The result of `Experiment.segments`.
+
+    Attributes:
+        by: What splits the rows.
+        total: The fit on all rows.
+        reversal: Whether the segments point the other way from the total (Simpson's paradox).
+        notes: What was left out or filled in, and the reason for any segment that was refused.
+    """
+
+    by: str
+    total: Fit
+    reversal: bool
+    notes: tuple[str, ...]
+    _rows: tuple[Row, ...]
+    _test: Row
+    _trend: tuple[Row, ...]
+    _reconciled: tuple[str, ...]
+    _correction: str
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """The usual columns after `segment`, then `n` and `p_adjusted`. Intervals are not adjusted."""
+        return frame(self._rows)
+
+    @property
+    def heterogeneity(self) -> pd.Series:
+        """`statistic, df1, df2, p_value`: the F test that each arm's effect is the same in all segments."""
+        return pd.Series(self._test)
+
+    @property
+    def trend(self) -> pd.DataFrame:
+        """`arm, slope, std_error, df, p_value`, if `by` is ordered and has three segments or more."""
+        return frame(self._trend, ["arm", "slope", "std_error", "df", "p_value"])
+
+    def records(self) -> dict[str, Sequence[Row]]:
+        return {
+            "effects": self._rows,
+            "heterogeneity": [self._test],
+            "trend": self._trend,
+            "total": self.total.effect_rows(),
+        }
+
+    def view(self) -> View:
+        total, question, p = self.total, self.total._question, self._test["p_value"]
+        cells = [
+            [str(row["segment"]), str(row["arm"]), number(row["n"], 100), *effect_cells(row, "p_adjusted")]
+            for row in self._rows
+        ]
+        cells += [
+            ["(all rows)", str(row["arm"]), f"{sum(total._rows):,}", *effect_cells(row)]
+            for row in total.effect_rows()
+        ]
+        header = [name if name != "p" else "adjusted p" for name in effect_header(question)]
+        if math.isnan(p):
+            answer = f"There are too few units or segments to test whether the effect differs by {self.by}."
+        else:
+            finding = (
+                "The effect on {} differs by {}"
+                if p < question.alpha
+                else "There is no clear sign that the effect on {} differs by {}"
+            )
+            answer = f"{finding.format(total.metric, self.by)} ({p_phrase(p)})."
+        trends = [
+            f"Arm {row['arm']}'s effect {'rises' if row['slope'] > 0 else 'falls'} by "
+            f"{number(abs(row['slope']), row['std_error'] * 10)} for each step of {self.by} "
+            f"({p_phrase(row['p_value'])})."
+            if row["p_value"] < question.alpha
+            else f"Arm {row['arm']}'s effect has no clear trend in {self.by} ({p_phrase(row['p_value'])})."
+            for row in self._trend
+        ]
+        tests = (
+            "Tests",
+            f"{CORRECTIONS[self._correction]} correction over segments and arms; the intervals and the "
+            "total are not adjusted",
+        )
+        table = Table([self.by, "arm", "rows", *header], cells, 2)
+        return View(
+            f"{total.formula}, by {self.by}",
+            answer,
+            [table],
+            [*self._reconciled, *trends],
+            [*total._facts, tests],
+            self.notes,
+        )
+
+
+def segments(
+    design: Design, formula: Formula, by: object, question: Question, correction: str
+) -> Steps[Segments]:
+    split = yield from _split(design, formula, by)
+    crossing = False
+    if design.cluster is not None:
+        crossing = not design.engine.census(design.cluster_ids, split.code, 0, design.where).nested
+
+    def segment(code: int) -> Steps[tuple[Fit, Estimate]]:
+        part = replace(design, where=both(design.where, equals(split.code, code)), notes=(), is_part=True)
+        sample = yield from prepared(part, formula, question)
+        return (yield from fit_sample(replace(sample, keep_influence=crossing), question))
+
+    computations: list[Steps[Any]] = [attempt(segment(code)) for code in range(len(split.labels))]
+    total, *found = yield from together([fit(design, formula, question), *computations])
+    fits = {
+        label: one if isinstance(one, RegadjustError) else one[0]
+        for label, one in zip(split.labels, found, strict=True)
+    }
+    rows: list[dict[str, Any]] = [
+        {"segment": label, **row, "n": sum(one._rows) if isinstance(one, Fit) else math.nan}
+        for label, one in fits.items()
+        for row in (one.effect_rows() if isinstance(one, Fit) else refused_rows(design.arms))
+    ]
+    for row, adjusted in zip(rows, adjust([row["p_value"] for row in rows], correction), strict=True):
+        row["p_adjusted"] = adjusted
+    # A column that is the same all through a segment is bound to be dropped there.
+    own = [note for note in shared_notes(fits) if "Dropped as constant" not in note]
+    notes = tuple(dict.fromkeys([*total.notes, *split.levels.notes, *own]))
+
+    usable = {
+        code: one[1]
+        for code, one in enumerate(found)
+        if isinstance(one, tuple) and all(row["std_error"] > 0 for row in one[0].effect_rows())
+    }
+    test, trends = _tests(design, split, usable, question, crossing)
+    reversal, reconciled = _reconcile(
+        total,
+        [one for one in fits.values() if isinstance(one, Fit)],
+        split.name,
+        complete=len(usable) == len(fits),
+    )
+    return Segments(split.name, total, reversal, notes, tuple(rows), test, trends, reconciled, correction)
+
+
+def _split(design: Design, formula: Formula, by: object) -> Steps[Labels]:
+    terms = parse_terms(quoted(by) if isinstance(by, str) and design.engine.find(by) else by)
+    if len(terms) != 1 or len(terms[0]) != 1:
+        raise RegadjustError(f"by={by!r} must be one column, or one expression such as 'I(age > 40)'.")
+    if set(columns_in(design, terms[0])) & {design.treatment, *columns_in(design, [formula.outcome])}:
+        raise RegadjustError(
+            f"by={by!r} is made from the treatment or the outcome. Segment by something known before "
+            "treatment."
+        )
+    split = yield from Interpreter(design, design.where).categories(terms[0][0])
+    if not 2 <= len(split.labels) <= MAX_SEGMENTS:
+        raise RegadjustError(
+            f"by={by!r} gives {len(split.labels):,} segments; it must give 2 to {MAX_SEGMENTS}. Bin a "
+            "numeric column, as in 'I(age // 10)'."
+        )
+    return split
+
+
+def _tests(
+    design: Design, split: Labels, found: dict[int, Estimate], question: Question, crossing: bool
+) -> tuple[Row, tuple[Row, ...]]:
+    names = ("statistic", "df1", "df2", "p_value")
+    if len(found) < 2:
+        return dict.fromkeys(names, math.nan), ()
+    arms = range(1, len(design.arms))
+    effects = np.array([[one.means.estimate(arm, 0) for arm in arms] for one in found.values()])
+    df = np.array([one.means.df[0, 1:] for one in found.values()])
+    covariance = _joint_covariance(list(found.values()), question.target, crossing)
+    test = dict(zip(names, equal_effects(effects, covariance, df, independent=not crossing), strict=True))
+    positions = split.levels.positions()
+    used = [index for index, code in enumerate(found) if code < len(split.levels.labels)]
+    if positions is None or len(used) < 3:
+        return test, ()
+    x = positions[np.array(list(found))[used]]
+    by_arm = covariance.reshape(*effects.shape, *effects.shape)[used][:, :, used]
+    return test, tuple(
+        {
+            "arm": design.arms[arm],
+            **trend(
+                x,
+                effects[used, arm - 1],
+                by_arm[:, arm - 1, :, arm - 1],
+                df[used, arm - 1],
+                independent=not crossing,
+            ),
+        }
+        for arm in arms
+    )
+
+
+def _joint_covariance(found: Sequence[Estimate], target: str, crossing: bool) -> Array:
+    """Of all segments' effects. A cluster with rows in two segments ties their errors together."""
+    from scipy import linalg, sparse
+
+    gradients = [np.array([one.means.gradient(arm, 0) for arm in range(1, one.means.arms)]) for one in found]
+    if not crossing:
+        return np.asarray(
+            linalg.block_diag(
+                *(g @ one.means.covariance(target) @ g.T for g, one in zip(gradients, found, strict=True))
+            )
+        )
+    influences = [one.means.influence for one in found if one.means.influence]
+    row_of, _ = pd.factorize(np.concatenate([influence.ids for influence in influences]))
+    stacked = sparse.block_diag(
+        [getattr(influence, target) @ g.T for g, influence in zip(gradients, influences, strict=True)]
+    )
+    by_cluster = sparse.csr_array((np.ones(len(row_of)), (row_of, np.arange(len(row_of))))) @ stacked
+    return np.asarray((by_cluster.T @ by_cluster).toarray())
+
+
+def _reconcile(total: Fit, parts: Sequence[Fit], by: str, *, complete: bool) -> tuple[bool, tuple[str, ...]]:
+    sizes = np.array([sum(part._rows) for part in parts])
+    unequal = shares_differ(np.array([part._units_per_arm for part in parts]).T)
+    reversal, sentences = False, []
+    for arm, whole in enumerate(total.effect_rows()):
+        estimates = np.array([part.effect_rows()[arm]["estimate"] for part in parts])
+        average = float(sizes @ estimates / sizes.sum())
+        shown = [
+            number(value, whole["std_error"] * 10, signed=True) for value in (average, whole["estimate"])
+        ]
+        sentence = (
+            f"Weighted by size, the {'' if complete else 'fitted '}segments give arm {whole['arm']} "
+            f"{shown[0]}; all rows together give {shown[1]}."
+        )
+        if average * whole["estimate"] < 0 and (unequal or (complete and (estimates * average > 0).all())):
+            reversal = True
+            sentence += " The segments reverse the total: this is Simpson's paradox."
+        sentences.append(sentence)
+    if unequal:
+        sentences.append(
+            f"The arms' shares differ by {by}, which distorts a total that ignores it. If that was by "
+            f"design, declare strata={by!r}; if the treatment itself moves rows between segments, trust the "
+            "total."
+        )
+    return reversal, tuple(sentences)

@@ -1,0 +1,119 @@
+"""Metrics that are functions of arm means: ratios, complier effects and quantiles."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from regadjust.arrays import Array
+from regadjust.estimation.means import ArmMeans, Question, fieller
+
+_WINDOW = 1.959964  # standard errors on each side of a quantile's rank
+
+
+def ratios(means: ArmMeans) -> ArmMeans:
+    """Each arm's ratio of its two adjusted means, linearised at that arm's own values."""
+    levels = means.to_levels
+    top, bottom = means.value.reshape(2, -1) @ levels.T
+    by_arm = np.concatenate([levels / bottom[:, None], -levels * (top / bottom**2)[:, None]], axis=1)
+    return means.mapped(means.to_effects @ (top / bottom), means.to_effects @ by_arm)
+
+
+@dataclass(frozen=True)
+class Compliers(ArmMeans):
+    """The means of the outcome and of take-up. An effect is the ratio of their two effects."""
+
+    def _weights(self, a: int, b: int) -> Array:
+        return np.kron(np.eye(2), self.difference(a, b)[: self.arms])
+
+    def gradient(self, a: int, b: int) -> Array:
+        weights = self._weights(a, b)
+        outcome, take_up = weights @ self.value
+        return np.asarray((weights[0] - outcome / take_up * weights[1]) / take_up)
+
+    def estimate(self, a: int, b: int) -> float:
+        outcome, take_up = self._weights(a, b) @ self.value
+        return float(outcome / take_up)
+
+    def effect(self, a: int, b: int, question: Question) -> dict[str, Any]:
+        """The test is Anderson and Rubin's and the interval its inverse, so weak take-up cannot fool them."""
+        weights, df = self._weights(a, b), float(self.df[a, b])
+        outcome, take_up = weights @ self.value
+        covariance = weights @ self.covariance(question.target) @ weights.T
+        null = np.array([1, -question.margin])
+        statistic = float(np.sign(take_up) * (null @ [outcome, take_up]) / np.sqrt(null @ covariance @ null))
+        low, high = question.bounds(
+            *fieller(float(outcome), float(take_up), covariance, question.critical(df))
+        )
+        return {
+            "estimate": self.estimate(a, b),
+            "std_error": math.sqrt(max(self.variance(a, b, question.target), 0)),
+            "statistic": statistic,
+            "df": df,
+            "p_value": question.p_value(statistic, df),
+            "conf_low": low,
+            "conf_high": high,
+        } | dict.fromkeys(("lift", "lift_low", "lift_high"), math.nan)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """One arm's sorted outcomes. Row i fills the ranks from `ends[i - 1]` to `ends[i]`."""
+
+    values: Array
+    ends: Array
+
+    @classmethod
+    def of(cls, values: Array, weights: Array | None, rows: int) -> "Distribution":
+        if weights is None:
+            return cls(np.sort(values), np.arange(1.0, rows + 1))
+        order = values.argsort()
+        return cls(values[order], weights[order].cumsum() * (rows / weights.sum()))
+
+    def quantile(self, q: float) -> float:
+        """The mean value over one rank, which without weights is NumPy's default quantile."""
+        start = min(max(q, 0), 1) * (self.ends[-1] - 1)
+        first, last = self.ends.searchsorted([start, start + 1]).clip(0, len(self.ends) - 1)
+        shares = np.diff(self.ends[first : last + 1].clip(start, start + 1), prepend=start)
+        return float(self.values[first] + shares @ (self.values[first : last + 1] - self.values[first]))
+
+    def cut(self, q: float) -> tuple[float, float]:
+        """The value c whose share of rows at or below it is nearest q, but is neither none nor all; and that
+        share.
+        """
+        at = self.values[min(int(self.ends.searchsorted(q * self.ends[-1])), len(self.ends) - 1)]
+        below, through = self.values.searchsorted(at, "left") - 1, self.values.searchsorted(at, "right") - 1
+        inner = [row for row in (below, through) if 0 <= row < len(self.values) - 1] or [through]
+        row = min(inner, key=lambda row: abs(self.ends[row] / self.ends[-1] - q))
+        return float(self.values[row]), float(self.ends[row] / self.ends[-1])
+
+    def slope(self, q: float, error: float) -> float:
+        """Woodruff's: the rise of the quantile across its rank's interval. Ties make a step, so take the
+        steeper side.
+        """
+        if not error > 0:
+            return 0.0
+        low, middle, high = (self.quantile(q + side * _WINDOW * error) for side in (-1, 0, 1))
+        window = self.values[self.values.searchsorted(low, "left") : self.values.searchsorted(high, "right")]
+        ranks = 2 * _WINDOW * error * self.ends[-1]
+        tied = (
+            np.count_nonzero(np.diff(window)) + 1
+            < max(ranks, len(window) * self.ends[-1] / len(self.values)) / 4
+        )
+        return (max(middle - low, high - middle) if tied else (high - low) / 2) / (_WINDOW * error)
+
+
+def quantiles(shares: ArmMeans, arms: Sequence[Distribution], q: float) -> ArmMeans:
+    """Marginal quantiles, from the adjusted shares of rows at or below each arm's cut.
+
+    If the covariates say that an arm drew too many low rows, its quantile is read that much further up.
+    """
+    levels = shares.to_levels
+    ranks = q + np.array([arm.cut(q)[1] for arm in arms]) - levels @ shares.value
+    ranks = np.where(np.abs(ranks - q) < 1e-12, q, ranks)
+    errors = np.sqrt((levels @ shares.population @ levels.T).diagonal().clip(0))
+    values = [arm.quantile(rank) for arm, rank in zip(arms, ranks, strict=True)]
+    slopes = [arm.slope(rank, error) for arm, rank, error in zip(arms, ranks, errors, strict=True)]
+    return shares.mapped(shares.to_effects @ values, -shares.to_effects * slopes @ levels, may_be_exact=True)

@@ -1,0 +1,119 @@
+"""Scorecards and segments."""
+
+import dense
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import trial
+from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.oneway import anova_generic
+
+import regadjust as ra
+from regadjust.estimation.multiplicity import adjust
+
+DATA = trial(n=900, arms=3).assign(dead=0, gappy=lambda d: d.y.mask(d.k < 4))
+EXPERIMENT = ra.Experiment(DATA, treatment="t", missing_outcome="drop")
+
+
+def test_textbook_discoveries():
+    p = [0.001, 0.008, 0.02, 0.04, 0.06, 0.11, 0.17, 0.24, 0.51, 0.88]
+    assert [sum(value <= 0.1 for value in adjust(p, name)) for name in ("bh", "bonferroni")] == [4, 2]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("holm", "holm"), ("bonferroni", "bonferroni"), ("bh", "fdr_bh"), ("by", "fdr_by")]
+)
+def test_a_scorecard_is_its_fits_and_dead_metrics_spoil_nothing(ours, theirs):
+    sound = ["y ~ t + cuped(x)", "ratio(k, z) ~ t * x", "gappy ~ t + g", "quantile(w, 0.5) ~ t"]
+    card = EXPERIMENT.scorecard(["dead ~ t", *sound, "typo ~ t", "y / z ~ t"], correction=ours)
+    alone = pd.concat([EXPERIMENT.fit(formula).effects for formula in sound], ignore_index=True)
+    live = card.effects.dropna(subset="estimate").reset_index(drop=True)
+    pd.testing.assert_frame_equal(live[alone.columns], alone)
+    np.testing.assert_allclose(live.p_adjusted, multipletests(alone.p_value, method=theirs)[1])
+    assert card.effects.metric[card.effects.estimate.isna()].unique().tolist() == ["dead", "typo", "y / z"]
+    assert sum("Refused" in note for note in card.notes) == 3
+
+
+@pytest.mark.parametrize(
+    ("rules", "verdicts"),
+    [
+        ({"primary": "y"}, ["ship", "ship"]),
+        ({"primary": "y", "better": {"y": "lower"}}, ["do not ship"] * 2),
+        ({"primary": "w"}, ["inconclusive"] * 2),
+        ({"primary": "y", "guardrails": {"slow": 1.5}, "better": {"slow": "lower"}}, ["ship", "do not ship"]),
+        (
+            {"primary": "y", "guardrails": {"slow": 1}, "better": {"slow": "lower"}},
+            ["inconclusive", "do not ship"],
+        ),
+        ({"guardrails": {"slow": "1%"}, "better": {"slow": "higher"}}, ["safe", "safe"]),
+        ({"primary": "y", "guardrails": {"dead": 1}, "better": {"dead": "lower"}}, ["inconclusive"] * 2),
+    ],
+)
+def test_verdicts(rules, verdicts):
+    card = ra.Experiment(DATA.assign(slow=DATA.w + DATA.t), treatment="t").scorecard(
+        ["y ~ t", "w ~ t", "slow ~ t", "dead ~ t"], **rules
+    )
+    assert card.verdicts.verdict.tolist() == verdicts
+    assert verdicts[0] in card.view().answer
+
+
+def test_a_guardrail_needs_its_direction():
+    with pytest.raises(ra.RegadjustError, match="which way is good"):
+        EXPERIMENT.scorecard(["y ~ t"], guardrails={"y": 1})
+
+
+def test_each_segment_is_the_fit_on_its_rows():
+    data = DATA.assign(g=DATA.g.mask(DATA.k == 0).mask(DATA.index == 0, "lone"))
+    result = ra.Experiment(data, treatment="t").segments("y ~ t * x", by="g")
+    assert result.effects.segment.unique().tolist() == ["lone", "north", "south", "west", "(missing)"]
+    alone = ra.Experiment(data[data.g == "west"], treatment="t").fit("y ~ t * x").effects
+    pd.testing.assert_frame_equal(
+        result.effects.query("segment == 'west'")[alone.columns].reset_index(drop=True), alone
+    )
+    assert result.effects.estimate[:2].isna().all()
+    assert not result.reversal
+    assert result.trend.empty
+
+
+def test_independent_segments_get_welchs_anova():
+    result = ra.Experiment(DATA[DATA.t < 2], treatment="t").segments("y ~ t + x", by="g")
+    rows = result.effects
+    want = anova_generic(
+        rows.estimate.to_numpy(), (rows.std_error**2 * (rows.df + 1)).to_numpy(), (rows.df + 1).to_numpy()
+    )
+    assert (result.heterogeneity.statistic, result.heterogeneity.p_value) == pytest.approx(
+        (want.statistic, want.pvalue)
+    )
+
+
+def test_segments_that_share_clusters_share_errors():
+    data = trial().assign(late=lambda d: d.k >= 20)
+    result = ra.Experiment(data, treatment="shop_t", unit="shop").segments("shop_y ~ shop_t + x", by="late")
+    influence, effects = np.zeros(24), []
+    for sign, (_, part) in zip((-1, 1), data.groupby("late"), strict=True):
+        fit = dense.fit(part.shop_y, part.shop_t, part.x, se="CR2", cluster=part.shop)
+        influence[np.unique(part.shop)] += sign * (fit.influence[1] - fit.influence[0])
+        effects.append(fit.contrast(1, 0)["estimate"])
+    assert result.heterogeneity.statistic == pytest.approx(
+        (effects[1] - effects[0]) ** 2 / (influence @ influence)
+    )
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda day: day,
+        lambda day: "2024-03-0" + (day + 1).astype(str),
+        lambda day: pd.Timestamp("2024-03-01") + pd.to_timedelta(day, unit="D"),
+    ],
+)
+def test_a_fading_effect_shows_as_a_trend(spell):
+    data = trial(n=8000).assign(day=lambda d: d.k % 8)
+    data = data.assign(y=data.y - 0.3 * data.t * data.day, day=spell(data.day))
+    result = ra.Experiment(data, treatment="t").segments("y ~ t + x", by="day")
+    rows = result.effects
+    assert result.trend.slope[0] == pytest.approx(
+        np.polyfit(range(8), rows.estimate, 1, w=1 / rows.std_error)[0]
+    )
+    assert result.trend.slope[0] == pytest.approx(-0.3, abs=0.06)
+    assert result.heterogeneity.p_value < 1e-6
