@@ -74,7 +74,7 @@ def test_many_small_clusters_take_the_series_and_stay_exact():
 
 
 def test_large_sample_df_moves_no_p_value():
-    """Past about 300,000 rows the df's smallest term is bounded and not summed."""
+    """With many rows the df's smallest term is bounded and not summed."""
     rng = np.random.default_rng(0)
     n = 400_000
     t, x = rng.integers(0, 2, n), rng.normal(size=n)

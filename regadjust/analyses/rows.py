@@ -36,7 +36,7 @@ def adjusted(design: Design, formula: Formula) -> Steps[pd.Series]:
     means = regression.means[0] + np.append(0, np.full(regression.arms - 1, regression.means[0, 0]))
 
     def values(rows: ArrayRows) -> Array:
-        alpha = regression.alpha[0] if sample.level is None else rows.lookup(regression.alpha.T, sample.level)
+        alpha = regression.alpha[0] if sample.level is None else rows.lookup(regression.alpha, sample.level)
         return np.asarray(
             rows.linear(regression.residual, rows.z) - alpha + means[rows.cell % regression.arms]
         )

@@ -71,7 +71,11 @@ def label_key(value: object) -> Hashable:
 
 def levels_of(distinct: Distinct, column: str) -> Levels:
     """Merge spellings that differ in case or outer spaces, under the commonest one. Blanks are missing."""
-    if not distinct.declared and all(type(value) is int and abs(value) < 2**63 for value in distinct.values):
+    if (
+        not distinct.declared
+        and set(map(type, distinct.values)) == {int}
+        and max(map(abs, distinct.values)) < 2**63
+    ):
         order = np.argsort(distinct.values)  # no spellings to merge, and there may be a million
         code_of = np.append(order.argsort(), -1)
         return Levels(sorted(distinct.values), distinct.counts[order], distinct.missing, code_of, ())

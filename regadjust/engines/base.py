@@ -40,7 +40,7 @@ class Rows(ABC):
 
     @abstractmethod
     def lookup(self, table: Array, code: Expr) -> Array:
-        """`table[:, code]` for each row, or `table[cell, :, code]` if the table has three axes."""
+        """`table[code]` for each row, or `table[cell, code]` if the table has three axes."""
 
     @abstractmethod
     def inverse_root(self, values: Array, floor: float) -> Array:

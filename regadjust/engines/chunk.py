@@ -172,7 +172,8 @@ class ArrayRows(Rows):
         return mapped
 
     def lookup(self, table: Array, code: Expr) -> Array:
-        return np.asarray((table if table.ndim == 2 else table[self.cell]).take(self._value(code), axis=1))
+        by_code = table if table.ndim == 2 else table[self.cell]
+        return np.asarray(by_code.take(self._value(code), axis=0).T)  # one cache miss a row, not one a number
 
     def inverse_root(self, values: Array, floor: float) -> Array:
         if values.min() > floor:
@@ -199,4 +200,7 @@ class ArrayRows(Rows):
 
     def totals(self, values: Array, code: Expr, size: int) -> Array:
         codes = np.asarray(self._value(code), dtype=np.intp)
-        return np.array([np.bincount(codes, row, size) for row in values])
+        totals = np.empty((len(values), size))
+        for total, row in zip(totals, values, strict=True):
+            total[:] = np.bincount(codes, row, size)
+        return totals

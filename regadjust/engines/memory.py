@@ -17,7 +17,7 @@ from regadjust.engines.threads import in_parallel
 from regadjust.progress import progress
 
 T = TypeVar("T")
-CHUNK_ROWS = 1 << 16
+CHUNK_ROWS = 1 << 17
 CHUNK_NUMBERS = 1 << 21
 SAMPLE_ROWS = 256
 
@@ -45,7 +45,7 @@ def chunk_rows(jobs: Sequence[Job]) -> int:
     rows = min(CHUNK_ROWS, max(CHUNK_NUMBERS // width, 1024))
     if all(isinstance(job, RowJob) for job in jobs):  # a kernel sees one cell of a chunk at a time
         rows *= min(max(min(job.block.cells for job in jobs) // 2, 1), 4)
-    return max(rows, min(2 * groups, 8 * CHUNK_ROWS))
+    return max(rows, min(2 * groups, 4 * CHUNK_ROWS))
 
 
 def run_row_jobs(jobs: Sequence[tuple[int, RowJob]], chunk: Chunk) -> list[Part]:
@@ -153,7 +153,7 @@ class MemoryEngine(Engine):
     def _each(self, work: Callable[[T], list[Part]], items: list[T]) -> Iterable[list[Part]]:
         total = len(items)
         consumed = (items.pop() for _ in range(total))  # a finished chunk's columns are freed
-        if total == 1 or self.rows < CHUNK_ROWS // 4:
+        if total == 1 or self.rows < CHUNK_ROWS // 8:
             return map(work, consumed)
         return progress(in_parallel(work, consumed), "Sweeping rows", total)
 

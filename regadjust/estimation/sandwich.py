@@ -107,6 +107,7 @@ class Sandwich:
             self.level_part[self.spread][(self.varies.cumsum() - 1)[:: regression.arms]] = alpha.T / total
             if se in ROW_ERRORS:
                 self.level_part[self.t] = -(q_mean @ self.l[:p]).T
+            self.level_part = np.ascontiguousarray(self.level_part.T)
 
     @property
     def width(self) -> int:
@@ -136,10 +137,9 @@ class Sandwich:
             t = derived[self.t] * scale
             a = _times(t * t, w)
             repeated = _times(a, rows.count)
-            ah = a * h
-            sums = {"seen": rows.sums(repeated - _times(ah, rows.count))}
+            sums = {"a": rows.sums(repeated), "dd": rows.dots(repeated, h[None])}
             if self.power == 0.5:
-                sums |= {"a a": rows.dots(repeated, a), "a dd": rows.dots(repeated, ah)}
+                sums |= {"a a": rows.dots(repeated, a), "a dd": rows.dots(repeated, a * h)}
                 if self.exact_df:
                     sums |= self._row_dd(rows, q, _times(repeated, w))
             e = e * (scale if self.power == 0.5 else scale * scale)
@@ -167,7 +167,7 @@ class Sandwich:
         crossed, added = derived[: self.leverage.stop], _times(derived[self.spread], w)
         if self.by_level:
             assert self.level is not None
-            which = np.stack([np.ones(len(self.level_weight)), np.arange(len(self.level_weight))])
+            which = np.column_stack([np.ones(len(self.level_weight)), np.arange(len(self.level_weight))])
             added = np.concatenate([added, rows.lookup(which, self.level)])
         return _times(crossed, None if w is None else w**0.5), added
 
@@ -239,15 +239,17 @@ class Sandwich:
         df, settled = np.full(contrasts, residual_df if self.se in ROW_ERRORS else clusters - 1.0), True
         if self.power == 0.5:
             df, settled = self._satterthwaite(sums)
-        unseen = 1 - sums["seen"].sum(0) / (self.l**2).sum(0) if self.power else np.zeros(contrasts)
+        unseen = 1 - _seen(sums) / (self.l**2).sum(0) if self.power else np.zeros(contrasts)
         return Variance(coefficients, sample, population, df, unseen, settled, influence)
 
     def _satterthwaite(self, sums: Sums) -> tuple[Array, bool]:
         """Also whether the value is sure to move no p-value by 1e-9."""
-        seen, aa, add = (sums[name].sum(0) for name in ("seen", "a a", "a dd"))
+        seen, aa, add = _seen(sums), sums["a a"].sum(0), sums["a dd"].sum(0)
         if not self.exact_df:
-            # |sum d d'|^2 lies between 0 and sum a |d|^2, and a p-value's slope in 1/df is at most 0.32.
-            return seen**2 / (aa - add), bool((0.32 * add / seen**2 < 1e-9).all())
+            # |sum d d'|^2 lies between trace^2 / rank and sum a |d|^2. A p-value's slope in 1/df is under
+            # 0.32.
+            doubt = add - sums["dd"].sum(0) ** 2 / self.regression.parameters
+            return seen**2 / (aa - add), bool((0.32 * doubt / seen**2 < 1e-9).all())
         norms = np.zeros_like(seen)
         for contrast in range(len(norms)):
             dd = sums[f"dd {contrast}"]
@@ -274,6 +276,11 @@ def raw_means(moments: Moments, outcome: Array, se: str) -> ArmMeans:
         means.size, -1
     )
     return ArmMeans(means.T.reshape(-1), covariance, covariance, np.full((arms, arms), np.nan))
+
+
+def _seen(sums: Sums) -> Array:
+    """The sum of a - |d|^2: a contrast's squared length, less its weight on rows of leverage 1."""
+    return np.asarray((sums["seen"] if "seen" in sums else sums["a"] - sums["dd"]).sum(0))
 
 
 def _times(values: Array, factor: Array | None) -> Array:

@@ -58,11 +58,11 @@ def measure(block: Block, level: Expr | None = None, levels: int = 1) -> Steps[M
     mean = totals / np.where(weight > 0, weight, np.inf)[..., None]
 
     def about_means(whiten: Array | None) -> Steps[Array]:
-        centres = np.ascontiguousarray(mean[..., 1:].mT)
+        centres = np.ascontiguousarray(mean[..., 1:])
 
         def kernel(rows: Rows) -> Sums:
             centred = rows.z[1:] - (
-                rows.linear(centres, rows.z[:1]) if level is None else rows.lookup(centres, level)
+                rows.linear(centres.mT, rows.z[:1]) if level is None else rows.lookup(centres, level)
             )
             centred = centred if whiten is None else rows.linear(whiten, centred)
             return {"gram": rows.gram(weighted(rows, centred), centred)}

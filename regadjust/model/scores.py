@@ -49,10 +49,10 @@ def estimate(linear: Linear, prediction: Prediction | None = None) -> Steps[Esti
         contrasts += list(np.eye(len(gradient))[tested[:: len(tested) // _MOST_SLOPE_DFS + 1]])
     targets = Targets(gradient, predicted.spread, np.array(contrasts).T)
 
-    # The last term of the df moves a p-value by about p / n^2 in the smallest arm.
-    exact_df = (
-        sample.clustering is not None or regression.parameters > 2e-10 * float(sample.rows_per_arm.min()) ** 2
-    )
+    # Bounding the df's last term is cheaper than summing it, and will do if there are many rows for each
+    # column.
+    columns = len(linear.names) + 4 * len(regression.alpha) ** 2 / sample.moments.n + 1
+    exact_df = sample.clustering is not None or columns > 8e-9 * float(sample.rows_per_arm.min()) ** 2
     variance = yield from _variance(linear, targets, exact_df)
     if not variance.df_is_settled:
         variance = yield from _variance(linear, targets, True)
