@@ -8,20 +8,30 @@ from regadjust.version import __version__
 
 if TYPE_CHECKING:
     from regadjust import datasets
+    from regadjust.analyses.check import Checks
     from regadjust.analyses.compare import Comparison
     from regadjust.analyses.fit import Fit
+    from regadjust.analyses.monitor import Monitor
+    from regadjust.analyses.plan import Plan
+    from regadjust.analyses.resampled import AATest, Resampled
     from regadjust.analyses.scorecard import Scorecard
     from regadjust.analyses.screen import Screen
     from regadjust.analyses.segments import Segments
     from regadjust.data.files import read_table
-    from regadjust.experiment import Experiment, learn_theta
+    from regadjust.experiment import Experiment
     from regadjust.model.theta import Theta
+    from regadjust.planning import learn_theta, plan
 
 __all__ = [
+    "AATest",
+    "Checks",
     "Comparison",
     "Experiment",
     "Fit",
+    "Monitor",
+    "Plan",
     "RegadjustError",
+    "Resampled",
     "Scorecard",
     "Screen",
     "Segments",
@@ -29,18 +39,25 @@ __all__ = [
     "__version__",
     "datasets",
     "learn_theta",
+    "plan",
     "read_table",
 ]
 
 _HOME = {
+    "AATest": "analyses.resampled",
+    "Checks": "analyses.check",
     "Comparison": "analyses.compare",
     "Experiment": "experiment",
     "Fit": "analyses.fit",
+    "Monitor": "analyses.monitor",
+    "Plan": "analyses.plan",
+    "Resampled": "analyses.resampled",
     "Scorecard": "analyses.scorecard",
     "Screen": "analyses.screen",
     "Segments": "analyses.segments",
     "Theta": "model.theta",
-    "learn_theta": "experiment",
+    "learn_theta": "planning",
+    "plan": "planning",
     "read_table": "data.files",
 }
 

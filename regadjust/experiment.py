@@ -1,35 +1,30 @@
 """The front door: holds the design and hands each question to its analysis."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import pandas as pd
 
-from regadjust.analyses import rows
+from regadjust.analyses import resampled, rows
+from regadjust.analyses.check import Checks, check
 from regadjust.analyses.compare import Comparison, compare_formulas, compare_methods
 from regadjust.analyses.fit import Fit, fit
-from regadjust.analyses.learn import learn
+from regadjust.analyses.monitor import Monitor, monitor
+from regadjust.analyses.resampled import AATest, Resampled
 from regadjust.analyses.scorecard import Rules, Scorecard, scorecard
 from regadjust.analyses.screen import Screen, screen
 from regadjust.analyses.segments import Segments, segments
-from regadjust.data.files import read_table
-from regadjust.data.tables import as_table
-from regadjust.engines.base import Engine
-from regadjust.engines.memory import MemoryEngine
+from regadjust.engines.sources import engine_for
 from regadjust.engines.steps import Steps, run
-from regadjust.errors import RegadjustError
+from regadjust.errors import RegadjustError, require_between
 from regadjust.estimation.means import Question
 from regadjust.estimation.multiplicity import correction_named
+from regadjust.estimation.sequential import method_named
 from regadjust.formula.parser import parse
-from regadjust.model.design import Declaration, Design, declare, without_arms
-from regadjust.model.theta import Theta
+from regadjust.model.design import Declaration, Design, declare
+from regadjust.model.split import with_ratio_check
 
 T = TypeVar("T")
-
-
-def _engine_for(data: Any) -> Engine:
-    return MemoryEngine(as_table(read_table(data) if isinstance(data, str | os.PathLike) else data))
 
 
 def _texts(option: str, values: Any) -> list[str]:
@@ -37,23 +32,6 @@ def _texts(option: str, values: Any) -> list[str]:
     if not 0 < len(texts) <= 1000 or not all(isinstance(text, str) for text in texts):
         raise RegadjustError(f"{option} must be a list of 1 to 1,000 strings.")
     return list(dict.fromkeys(texts))
-
-
-def learn_theta(
-    formula: str, history: Any, *, missing_outcome: str = "error", context: Mapping[str, Any] | None = None
-) -> Theta:
-    """Learn CUPED's slopes on data from before the experiment.
-
-    Args:
-        formula: An outcome and covariates, with no treatment: `"revenue ~ pre_revenue + country"`.
-        history: Any table that `Experiment` takes.
-        missing_outcome: As in `Experiment`.
-        context: As in `Experiment`. The experiment must pass the same functions.
-    """
-    design = without_arms(
-        _engine_for(history), Declaration(treatment="", missing_outcome=missing_outcome, context=context)
-    )
-    return run(design.engine, learn(design, parse(formula)))
 
 
 class Experiment:
@@ -68,6 +46,7 @@ class Experiment:
         strata: Randomisation blocks, pairs or ramp-up phases. The effect weights them by size.
         weights: Sampling weights.
         counts: How many rows each row stands for.
+        split: The planned shares, `{"control": 0.9, "new": 0.1}` or one such for each stratum.
         missing_outcome: What an empty outcome means: `"error"`, `"drop"` or `"zero"`.
         context: Functions and constants that formulas may name.
     """
@@ -83,6 +62,7 @@ class Experiment:
         strata: str | None = None,
         weights: str | None = None,
         counts: str | None = None,
+        split: Mapping[Any, Any] | None = None,
         missing_outcome: str = "error",
         context: Mapping[str, Any] | None = None,
     ) -> None:
@@ -94,10 +74,12 @@ class Experiment:
             strata=strata,
             weights=weights,
             counts=counts,
+            split=split,
             missing_outcome=missing_outcome,
             context=context,
         )
-        self._design = declare(_engine_for(data), declared)
+        engine = engine_for(data)
+        self._design = run(engine, with_ratio_check(declare(engine, declared)))
 
     @property
     def arms(self) -> tuple[Any, ...]:
@@ -218,6 +200,94 @@ class Experiment:
         """
         parsed, terms = parse(formula), _texts("candidates", candidates)
         return self._run(lambda design: screen(design, parsed, terms))
+
+    def check(self, formula: str) -> Checks:
+        """Check the sample ratio, balance, outcome loss, clusters, rare events and influential rows."""
+        parsed = parse(formula)
+        return self._run(lambda design: check(design, parsed))
+
+    def aa_test(
+        self,
+        formula: str,
+        *,
+        draws: int = 1000,
+        seed: int = 0,
+        se: str | None = None,
+        alpha: float = 0.05,
+        family: str | None = None,
+    ) -> AATest:
+        """Re-randomise as the design did, refit, and count the false positives."""
+        return resampled.aa_test(
+            self._design, parse(formula), Question(se, alpha=alpha, family=family), draws, seed
+        )
+
+    def monitor(
+        self,
+        formula: str,
+        *,
+        time: str,
+        planned_n: float,
+        method: str = "always-valid",
+        every: float | None = None,
+        se: str | None = None,
+        alpha: float = 0.05,
+        family: str | None = None,
+    ) -> Monitor:
+        """Fit at each look, with intervals and p-values that allow for stopping at any of them.
+
+        Args:
+            time: When each row arrived: a number, a date or date text. There is a look for each value or day.
+            planned_n: The randomised units that were planned, over all arms. Fix it beforehand.
+            method: `"always-valid"`, `"obrien-fleming"` or `"pocock"`.
+            every: Look only every so many days, or steps of a numeric time.
+        """
+        parsed, question, name = (
+            parse(formula),
+            Question(se, alpha=alpha, family=family),
+            method_named("method", method),
+        )
+        size = require_between("planned_n", planned_n, 3, 1e18, 10_000)
+        step = None if every is None else require_between("every", every, 0, 1e18, 7)
+        return self._run(lambda design: monitor(design, parsed, question, time, step, size, name))
+
+    def bootstrap(
+        self,
+        formula: str,
+        *,
+        method: str | None = None,
+        draws: int = 1999,
+        seed: int = 0,
+        time: str | None = None,
+        block_length: int | None = None,
+        alpha: float = 0.05,
+        family: str | None = None,
+    ) -> Resampled:
+        """Intervals and p-values from resampling the design's units.
+
+        Args:
+            method: `"percentile"`, `"bca"`, `"wild"` or `"block"`. By default wild under 100 clusters, or
+                else percentile.
+            time: For blocks, the column that orders the rows; by default the table's order.
+            block_length: Units in a block; by default twice the cube root of their number.
+        """
+        question = Question(alpha=alpha, family=family)
+        return resampled.bootstrap(
+            self._design, parse(formula), question, method, draws, seed, time, block_length
+        )
+
+    def permutation_test(
+        self,
+        formula: str,
+        *,
+        draws: int = 1999,
+        seed: int = 0,
+        alpha: float = 0.05,
+        alternative: str = "two-sided",
+        family: str | None = None,
+    ) -> Resampled:
+        """A studentised test over the assignments that the design could have given; exact if they are few."""
+        question = Question(alpha=alpha, alternative=alternative, family=family)
+        return resampled.permutation_test(self._design, parse(formula), question, draws, seed)
 
     def adjusted(self, formula: str) -> pd.Series:
         """Each row's outcome less what its covariates predict. Its arm means are the adjusted means.

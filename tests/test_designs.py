@@ -146,3 +146,22 @@ def test_counts_are_repeated_rows(formula, options, design):
 def test_bad_weights(role, value, message):
     with pytest.raises(ra.RegadjustError, match=message):
         ra.Experiment(DATA.assign(v=np.where(DATA.k == 0, value, 1)), treatment="t", **{role: "v"})
+
+
+def test_a_stray_stratum_does_not_cost_a_large_experiment_its_freedom():
+    data = trial(n=2000).assign(t=np.arange(2000) % 2, s=np.digitize(np.arange(2000), [3, 900]))
+    with_it, without = (
+        first(ra.Experiment(rows, treatment="t", strata="s").fit("y ~ t")) for rows in (data, data[3:])
+    )
+    assert_row(with_it, without[["std_error", "df"]], 0.02)
+
+
+def test_a_family_on_pairs_of_clusters():
+    rng, unit = np.random.default_rng(0), np.repeat(np.arange(60), 20)
+    data = pd.DataFrame({"unit": unit, "pair": unit // 2, "t": unit % 2, "y": rng.poisson(3 + unit % 2)})
+    experiment = ra.Experiment(data, treatment="t", unit="unit", strata="pair")
+    assert_row(
+        first(experiment.fit("y ~ t", family="poisson")),
+        first(experiment.fit("y ~ t"))[["estimate", "std_error"]],
+        0.01,
+    )

@@ -250,3 +250,36 @@ class TestScreen:
         )
         assert table.covariate[table.selected].tolist() == ["size"]
         assert not table.post_treatment.any()
+
+
+@pytest.mark.parametrize("design", [{"strata": "ten"}, {"strata": "pair"}, {"cluster": "ten"}])
+def test_screening_follows_units_inside_strata_and_clusters(design):
+    rng, user = np.random.default_rng(0), np.repeat(np.arange(200), 50)
+    x, z = rng.normal(size=200)[user], rng.normal(size=10_000)
+    data = pd.DataFrame(
+        {
+            "user": user,
+            "ten": user // 10,
+            "pair": user // 2,
+            "t": user % 2,
+            "x": x,
+            "z": z,
+            "y": x + 0.5 * rng.normal(size=200)[user] + 3 * z,
+        }
+    )
+    table = (
+        ra.Experiment(data, treatment="t", unit="user", **design).screen("y ~ t", candidates=["x", "z"]).table
+    )
+    assert table.variance_reduction.tolist() == pytest.approx(
+        [1 / 1.43, 0.18 / 1.43], abs=0.12
+    )  # of a user's mean
+    assert not table.post_treatment.any()
+
+
+def test_a_saved_theta_works_in_a_narrow_segment():
+    experiment = ra.Experiment(
+        DATA.assign(x=np.exp(DATA.x)),
+        treatment="t",
+        context={"old": ra.learn_theta("y ~ x", DATA.assign(x=np.exp(DATA.x)))},
+    )
+    assert experiment.segments("y ~ t + cuped(x, theta=old)", by="I(x > 50)").effects.estimate.notna().all()

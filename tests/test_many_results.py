@@ -117,3 +117,35 @@ def test_a_fading_effect_shows_as_a_trend(spell):
     )
     assert result.trend.slope[0] == pytest.approx(-0.3, abs=0.06)
     assert result.heterogeneity.p_value < 1e-6
+
+
+def test_segments_cluster_alike_when_one_must_cluster_on_strata():
+    rng, user = np.random.default_rng(0), np.repeat(np.arange(400), 2)
+    data = pd.DataFrame({"user": user, "s": user // 4, "t": user % 2, "part": np.tile([0, 1], 400)})
+    data = data.assign(y=3 * rng.normal(size=400)[user] + rng.normal(size=800) + data.t * data.part).drop(1)
+    tests = [
+        ra.Experiment(data, treatment="t", unit="user", strata="s", **more)
+        .segments("y ~ t", by="part")
+        .heterogeneity
+        for more in ({}, {"cluster": "s"})
+    ]
+    pd.testing.assert_series_equal(*tests)
+
+
+def test_weighted_segments_are_reconciled_by_weight():
+    data = (
+        trial(n=2000)
+        .assign(few=lambda d: d.k < 5)
+        .assign(w=lambda d: 1 + 49 * d.few, y=lambda d: d.x + d.t * (1 - 2 * d.few))
+    )
+    result = ra.Experiment(data, treatment="t", weights="w").segments("y ~ t + I(x + z)", by="few")
+    assert not result.reversal
+    assert "segments give arm 1 -0." in result.view().findings[0]
+
+
+def test_what_compliers_cannot_answer_is_refused():
+    experiment = ra.Experiment(DATA.assign(took=DATA.t > 0), treatment="t")
+    with pytest.raises(ra.RegadjustError, match="no lift"):
+        experiment.scorecard(["y ~ [took ~ t]"], guardrails={"y": "5%"}, better={"y": "higher"})
+    with pytest.raises(ra.RegadjustError, match="same take-up"):
+        experiment.fit("y ~ [took ~ t]").contrast(2, 1)

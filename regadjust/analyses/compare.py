@@ -11,11 +11,9 @@ from regadjust.analyses.effects import effect_cells, effect_header, refused_rows
 from regadjust.analyses.fit import (
     Fit,
     assemble,
-    estimate_of,
     fit,
     prepared,
     shared_notes,
-    unadjusted_estimate,
 )
 from regadjust.analyses.result import Result, Row, frame
 from regadjust.display.view import Table, View, number, percent
@@ -25,6 +23,7 @@ from regadjust.estimation.means import Question
 from regadjust.formula.parser import Formula
 from regadjust.formula.syntax import quoted
 from regadjust.model.design import Design
+from regadjust.model.estimators import estimate_of, unadjusted_estimate
 
 _APART = 0.5  # standard errors between two estimates at which they no longer agree
 _MOST_SLOPES_SHOWN = 12
@@ -261,13 +260,17 @@ def compare_methods(design: Design, formula: Formula, question: Question) -> Ste
     texts = {"unadjusted": f"{left} ~ {arm}"} | {
         method: text if text == formula.text else text + absorbed for method, (_, text) in methods.items()
     }
+    linear = replace(question, family=None)
     fits: dict[str, Fit | RegadjustError] = {}
     for (method, text), found in zip(texts.items(), estimates, strict=True):
         try:
             fits[method] = (
                 found
                 if isinstance(found, RegadjustError)
-                else replace(assemble(found, estimates[0].means, question), formula=text)
+                else replace(
+                    assemble(found, estimates[0].means, question if method in ("ancova", "lin") else linear),
+                    formula=text,
+                )
             )
         except RegadjustError as refusal:
             fits[method] = refusal

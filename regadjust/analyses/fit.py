@@ -12,7 +12,7 @@ import pandas as pd
 from regadjust.analyses.coefficients import Coefficients, Slopes
 from regadjust.analyses.effects import effect_cells, effect_header, lift_interval, verdict
 from regadjust.analyses.result import Result, Row, frame
-from regadjust.data.labels import label_key
+from regadjust.data.labels import label_text
 from regadjust.display.view import Table, View, number, percent
 from regadjust.engines.steps import Steps, attempt, together
 from regadjust.errors import RegadjustError, listed
@@ -20,13 +20,12 @@ from regadjust.estimation.heterogeneity import shares_differ
 from regadjust.estimation.means import ArmMeans, Question
 from regadjust.estimation.sandwich import raw_means
 from regadjust.formula.parser import Formula
-from regadjust.model.binding import Model
 from regadjust.model.design import Design
-from regadjust.model.glm import estimate_glm
+from regadjust.model.diagnostics import free_checks
+from regadjust.model.estimators import estimate_of, point_estimate, unadjusted_estimate
 from regadjust.model.grouping import units_by_level
-from regadjust.model.linear import solve_model
-from regadjust.model.sample import Sample, prepare, sample_of
-from regadjust.model.scores import Estimate, estimate, metric_means
+from regadjust.model.sample import Sample, prepare
+from regadjust.model.scores import Estimate, metric_means
 from regadjust.model.values import Labels
 
 
@@ -93,8 +92,7 @@ class Fit(Result):
 
     def contrast(self, a: Any, b: Any) -> pd.DataFrame:
         """Arm `a` less arm `b`, as one row like those of `effects`. The lift is over `b`."""
-        keys = [str(label_key(arm)).casefold() for arm in self.arms]
-        wanted = [str(label_key(arm)).casefold() for arm in (a, b)]
+        keys, wanted = list(map(label_text, self.arms)), [label_text(a), label_text(b)]
         if wanted[0] == wanted[1] or not set(wanted) <= set(keys):
             raise RegadjustError(
                 f"contrast({a!r}, {b!r}) needs two different arms from {listed(self.arms, 50)}."
@@ -189,23 +187,6 @@ def fit_sample(sample: Sample, question: Question) -> Steps[tuple[Fit, Estimate]
     return result, adjusted
 
 
-def estimate_of(sample: Sample, model: Model, family: str | None = None) -> Steps[Estimate]:
-    if family is not None:
-        return (yield from estimate_glm(sample, model, family))
-    return (yield from estimate((yield from solve_model(sample, model))))
-
-
-def unadjusted_estimate(sample: Sample) -> Steps[Estimate]:
-    """`y ~ t` on the same rows and design."""
-    model = sample.model
-    if model.absorbed:
-        plain = replace(
-            model, outcomes=model.raw_outcomes or model.outcomes, covariates=(), absorbed=None, folds=None
-        )
-        sample = yield from sample_of(sample.design, plain, sample.se)
-    return (yield from estimate_of(sample, replace(sample.model, covariates=())))
-
-
 def _with_share_warning(result: Fit, sample: Sample, factor: Labels) -> Steps[Fit]:
     if sample.level is None or sample.clustering or sample.design.strata:
         units = yield from units_by_level(sample.design, sample.model.where, factor)
@@ -248,9 +229,7 @@ def _with_share_kept(result: Fit, sample: Sample) -> Steps[Fit]:
 def _refuse_shrinkage(cuped: Estimate) -> Steps[None]:
     """Pooled theta takes chance imbalance for a slope, and so takes away a part of any real effect."""
     sample, model = cuped.linear.sample, cuped.linear.model
-    one_step = (yield from solve_model(sample, model.in_one_step())).regression.means.reshape(-1)
-    zero = np.zeros((len(one_step),) * 2)
-    ancova = metric_means(sample, ArmMeans(one_step, zero, zero, cuped.means.df))
+    ancova = yield from point_estimate(sample, model.in_one_step())
     moved = max(
         abs(ancova.estimate(arm, 0) - cuped.means.estimate(arm, 0)) / math.sqrt(variance)
         if (variance := cuped.means.variance(arm, 0, "population")) > 0
@@ -271,6 +250,7 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fi
     sample, model, design = linear.sample, linear.model, linear.sample.design
     metric = model.formula.outcome.text
     notes = [*design.notes, *model.notes, *sample.grouping.notes, *linear.notes]
+    notes += [note for finding in free_checks(sample) for note in finding.notes]
     untestable = [arm for arm in range(1, means.arms) if not means.variance(arm, 0, question.target) > 0]
     if untestable and means.may_be_exact:
         notes.append(

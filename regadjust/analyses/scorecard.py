@@ -193,6 +193,13 @@ def scorecard(
     for row, adjusted in zip(rows, adjust([row["p_value"] for row in rows], correction), strict=True):
         row["p_adjusted"] = adjusted
         row["status"] = rules.status(row, question.alpha)
+    relative = [row for row in rows if isinstance(rules.guardrails.get(row["metric"]), str)]
+    for metric in dict.fromkeys(
+        row["metric"] for row in relative if math.isnan(row["lift"]) and row["std_error"] > 0
+    ):
+        raise RegadjustError(
+            f"{metric!r} has no lift to hold a percentage against. Give its margin in its own units."
+        )
     verdicts = [
         dict(
             zip(

@@ -2,17 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from scipy import special
 
 from regadjust.analyses.result import Result, Row, frame
-from regadjust.arrays import Array
 from regadjust.display.view import Table, View, percent
-from regadjust.engines.base import ClusterJob, Clusters, RowJob, Rows, Sums
 from regadjust.engines.steps import Steps, attempt, together
 from regadjust.errors import RegadjustError
 from regadjust.estimation.selection import Gains, imbalance
@@ -23,6 +20,7 @@ from regadjust.model.interpreter import Interpreter
 from regadjust.model.linear import solve_model
 from regadjust.model.measure import NotFinite
 from regadjust.model.sample import Sample, prepare
+from regadjust.model.scatter import unit_scatter
 from regadjust.model.terms import Part, columns_in
 from regadjust.model.values import MAX_COLUMNS, MISSING_LEVEL
 
@@ -129,20 +127,17 @@ def screen(design: Design, formula: Formula, candidates: Sequence[str]) -> Steps
             filled += gappy
 
     linear = yield from solve_model(sample, sample.model)
-    scatter = yield from _unit_scatter(sample)
+    scatter = yield from unit_scatter(sample)
     maps = {text: sample.maps([c.expr for c in columns]) for text, columns in bound.items()}
-    by_cluster = (
-        sample.clustering is not None and sample.clustering.nested and sample.moments.weight.shape[1] == 1
-    )
-    gains = Gains.of(
-        linear.regression,
-        sample.linearisation,
-        list(maps.values()),
-        scatter if by_cluster else None,
-        sample.units,
-    )
+    gains = Gains.of(linear.regression, sample.linearisation, list(maps.values()))
+    if (units := sample.randomised_units) < sample.moments.n:
+        gains = replace(
+            gains,
+            judging=(yield from unit_scatter(sample, gains.residual, gains.by_level)).sum(0),
+            units=units,
+        )
     p_values = [
-        imbalance(sample.by_arm(sample.moments.cell_total), sample.by_arm(scatter), one, sample.units)
+        imbalance(sample.by_arm(sample.moments.cell_total), sample.by_arm(scatter), one, units)
         for one in maps.values()
     ]
     flagged = [p * len(maps) < _FALSE_FLAGS for p in p_values]
@@ -202,32 +197,6 @@ def _bind(base: Sample, text: str, *, gaps: bool) -> Steps[list[Covariate]]:
     parts = [Part(term, "slope", False, (len(term) == 1,) * len(term)) for term in terms]
     interpreter = Interpreter(design, base.model.where, outcome=base.model.target)
     return (yield from bind_covariates(interpreter, parts, gaps))
-
-
-def _unit_scatter(sample: Sample) -> Steps[Array]:
-    """(cells, K, K): cross-products of each independent unit's weighted sum of z."""
-    moments, clustering, block = sample.moments, sample.clustering, sample.block
-
-    def weighted(rows: Rows) -> Array:
-        return rows.z if rows.weight is None else rows.z * rows.weight
-
-    def by_row(rows: Rows) -> Sums:
-        z = weighted(rows)
-        return {"scatter": rows.gram(z if rows.count is None else z * rows.count, z)}
-
-    def by_cluster(rows: Rows) -> tuple[Array, Array]:
-        return rows.z[:0], weighted(rows) if rows.count is None else weighted(rows) * rows.count
-
-    def squared(clusters: Clusters) -> Sums:
-        return {"scatter": clusters.sums.T @ clusters.sums}
-
-    if clustering and clustering.nested:
-        (sums,) = yield [ClusterJob(block, clustering.ids, True, by_cluster, squared)]
-    elif block.weight is not None:
-        (sums,) = yield [RowJob(block, by_row)]
-    else:
-        return moments.gram
-    return np.asarray(sums["scatter"])
 
 
 def _forward(gains: Gains, eligible: list[int]) -> list[int]:

@@ -21,7 +21,7 @@ from regadjust.estimation.means import Question
 from regadjust.estimation.multiplicity import CORRECTIONS, adjust
 from regadjust.formula.parser import Formula, parse_terms
 from regadjust.formula.syntax import quoted
-from regadjust.model.design import Design
+from regadjust.model.design import Design, Ids
 from regadjust.model.interpreter import Interpreter
 from regadjust.model.scores import Estimate
 from regadjust.model.terms import columns_in
@@ -122,17 +122,25 @@ def segments(
     design: Design, formula: Formula, by: object, question: Question, correction: str
 ) -> Steps[Segments]:
     split = yield from _split(design, formula, by)
-    crossing = False
-    if design.cluster is not None:
-        crossing = not design.engine.census(design.cluster_ids, split.code, 0, design.where).nested
+    crossing = bool(
+        design.cluster and not design.engine.census(design.cluster.expr, split.code, 0, design.where).nested
+    )
 
     def segment(code: int) -> Steps[tuple[Fit, Estimate]]:
-        part = replace(design, where=both(design.where, equals(split.code, code)), notes=(), is_part=True)
+        part = replace(design, where=both(design.where, equals(split.code, code)), notes=())
         sample = yield from prepared(part, formula, question)
         return (yield from fit_sample(replace(sample, keep_influence=crossing), question))
 
     computations: list[Steps[Any]] = [attempt(segment(code)) for code in range(len(split.labels))]
     total, *found = yield from together([fit(design, formula, question), *computations])
+    for clustering in (one[1].linear.sample.clustering for one in found if isinstance(one, tuple)):
+        if (
+            clustering
+            and design.stratum == clustering.ids
+            and design.cluster != (strata := Ids(clustering.name, clustering.ids))
+        ):
+            # One segment had to cluster on strata. To be compared, all must.
+            return (yield from segments(replace(design, cluster=strata), formula, by, question, correction))
     fits = {
         label: one if isinstance(one, RegadjustError) else one[0]
         for label, one in zip(split.labels, found, strict=True)
@@ -154,12 +162,8 @@ def segments(
         if isinstance(one, tuple) and all(row["std_error"] > 0 for row in one[0].effect_rows())
     }
     test, trends = _tests(design, split, usable, question, crossing)
-    reversal, reconciled = _reconcile(
-        total,
-        [one for one in fits.values() if isinstance(one, Fit)],
-        split.name,
-        complete=len(usable) == len(fits),
-    )
+    parts = [one for one in found if isinstance(one, tuple)]
+    reversal, reconciled = _reconcile(design, total, parts, split.name, complete=len(usable) == len(fits))
     return Segments(split.name, total, reversal, notes, tuple(rows), test, trends, reconciled, correction)
 
 
@@ -233,9 +237,20 @@ def _joint_covariance(found: Sequence[Estimate], target: str, crossing: bool) ->
     return np.asarray((by_cluster.T @ by_cluster).toarray())
 
 
-def _reconcile(total: Fit, parts: Sequence[Fit], by: str, *, complete: bool) -> tuple[bool, tuple[str, ...]]:
-    sizes = np.array([sum(part._rows) for part in parts])
-    unequal = shares_differ(np.array([part._units_per_arm for part in parts]).T)
+def _size(estimate: Estimate) -> float:
+    """A segment's weight in the total: its rows' weight, or that of a ratio's denominator or of the
+    compliers.
+    """
+    sample, means = estimate.linear.sample, estimate.means
+    each = {"ratio": sample.outcome_means[-1], "complier": means.value[-1]}.get(sample.model.kind, 1)
+    return abs(float(sample.moments.total_weight * each))
+
+
+def _reconcile(
+    design: Design, total: Fit, found: Sequence[tuple[Fit, Estimate]], by: str, *, complete: bool
+) -> tuple[bool, tuple[str, ...]]:
+    parts, sizes = [part for part, _ in found], np.array([_size(estimate) for _, estimate in found])
+    unequal = design.strata is None and shares_differ(np.array([part._units_per_arm for part in parts]).T)
     reversal, sentences = False, []
     for arm, whole in enumerate(total.effect_rows()):
         estimates = np.array([part.effect_rows()[arm]["estimate"] for part in parts])

@@ -45,12 +45,8 @@ class Levels:
 
     def find(self, label: object) -> int | None:
         """The position of a label, however it is typed."""
-        wanted = label_key(label)
-        keys = [label_key(known) for known in self.labels]
-        if wanted in keys:
-            return keys.index(wanted)
-        texts = [str(key).casefold() for key in keys]
-        return texts.index(str(wanted).casefold()) if str(wanted).casefold() in texts else None
+        texts = [label_text(known) for known in self.labels]
+        return texts.index(label_text(label)) if label_text(label) in texts else None
 
 
 def plain(value: Any) -> Any:
@@ -66,6 +62,14 @@ def label_key(value: object) -> Hashable:
     label = plain(value)
     return (
         label.casefold() if isinstance(label, str) else label if isinstance(label, Hashable) else repr(label)
+    )
+
+
+def label_text(value: object) -> str:
+    """A label for matching what a user typed: 1, 1.0, "1" and True are one."""
+    text = str(label_key(value)).casefold()
+    return {"true": "1", "false": "0"}.get(
+        text, text.removesuffix(".0") if text[:-2].lstrip("-").isdecimal() else text
     )
 
 
@@ -114,20 +118,23 @@ def control_position(levels: Levels, control: object, column: str) -> int:
                 f"control={control!r} is not in {column!r}. Its arms are {listed(labels, 50)}."
             )
         return position
-    if all(isinstance(label, int | float) for label in labels):
-        return labels.index(min(labels))
-    names = [str(label).casefold() for label in labels]
-    if all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in names):
-        return int(np.argmin([float(name) for name in names]))
-    if all(len(name) == 1 and name.isalpha() for name in names):
-        says_so = [name == "a" for name in names]
-    elif set(names) == {"true", "false"}:
-        says_so = [name == "false" for name in names]
-    else:
-        says_so = [re.sub(r"[\W_]*(group|arm)$", "", name) in _CONTROL_WORDS for name in names]
-    if sum(says_so) != 1:
+    position = control_among(labels)
+    if position is None:
         raise RegadjustError(
             f"It is not clear which arm of {column!r} is the control: {listed(labels, 50)}. "
             f"Name it, as in control={labels[0]!r}."
         )
-    return says_so.index(True)
+    return position
+
+
+def control_among(labels: list[Any]) -> int | None:
+    if all(isinstance(label, int | float) for label in labels):
+        return labels.index(min(labels))
+    names = list(map(label_text, labels))
+    if all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in names):
+        return int(np.argmin([float(name) for name in names]))
+    if all(len(name) == 1 and name.isalpha() for name in names):
+        says_so = [name == "a" for name in names]
+    else:
+        says_so = [re.sub(r"[\W_]*(group|arm)$", "", name) in _CONTROL_WORDS for name in names]
+    return says_so.index(True) if sum(says_so) == 1 else None

@@ -79,6 +79,12 @@ class MemoryEngine(Engine):
                 self._columns[key] = Column(key.op, self.collect(key))
         return self._columns[key]
 
+    def fork(self) -> "MemoryEngine":
+        """The same columns, with caches that can be thrown away."""
+        fork = MemoryEngine(self.table)
+        fork._columns, fork.cache = dict(self._columns), dict(self.cache)
+        return fork
+
     def numbers(self, name: str) -> Array:
         return self.column(name).numbers
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from regadjust.arrays import Array
+from regadjust.errors import RegadjustError
 from regadjust.estimation.means import ArmMeans, Question, fieller
 
 _WINDOW = 1.959964  # standard errors on each side of a quantile's rank
@@ -42,6 +43,11 @@ class Compliers(ArmMeans):
         weights, df = self._weights(a, b), float(self.df[a, b])
         outcome, take_up = weights @ self.value
         covariance = weights @ self.covariance(question.target) @ weights.T
+        if abs(take_up) <= 1e-12 * np.abs(self.value[self.arms :]).max():
+            raise RegadjustError(
+                "Those two arms have the same take-up, so there are no compliers. Fit the outcome on the "
+                "treatment."
+            )
         null = np.array([1, -question.margin])
         statistic = float(np.sign(take_up) * (null @ [outcome, take_up]) / np.sqrt(null @ covariance @ null))
         low, high = question.bounds(

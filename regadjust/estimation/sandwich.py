@@ -146,6 +146,12 @@ class Sandwich:
         influence = _times(self._influence(derived, e), w)
         return sums | {"meat": rows.gram(_times(influence, rows.count), influence)}
 
+    def moves(self, rows: Rows, outcome: Array) -> Array:
+        """How far leaving each row out would move each contrast, for this mix of the outcomes."""
+        derived = self._derive(rows)
+        scale = rows.inverse_root(1 - _times(rows.squares(derived[self.leverage]), rows.weight), _NO_SLACK)
+        return _times(derived[self.t] * (outcome @ derived[: self.outcomes] * scale * scale), rows.weight)
+
     def _row_dd(self, rows: Rows, q: Array, a: Array) -> Sums:
         """The sum of d d' = a q q'. Each level has a coordinate of its own, so that part is by level."""
         shared = q[self.by_level :]
@@ -186,7 +192,7 @@ class Sandwich:
             l = np.concatenate([l[-1:], l[:-1]]) if self.by_level else l[:-1]  # noqa: E741
         both = np.empty_like(S, shape=(len(S), len(l), m + l.shape[1]))
         both[:, :, :m], both[:, :, m:] = scores, l
-        corrected, lost = _inverse_power(S, both, self.power)
+        corrected, lost = inverse_power(S, both, self.power)
         scores, u = corrected[:, :, :m], corrected[:, :, m:]
         sums = {"seen": ((S.sum(0) @ l) * l).sum(0) - lost[m:]}
         if self.by_level:
@@ -296,7 +302,7 @@ def _each_product(S: Array, vectors: Array) -> Array:
     return np.asarray(np.einsum("gij,gjc->gic", S, vectors) if S.strides[0] == S.itemsize else S @ vectors)
 
 
-def _inverse_power(S: Array, vectors: Array, power: float) -> tuple[Array, Array]:
+def inverse_power(S: Array, vectors: Array, power: float) -> tuple[Array, Array]:
     """(I - S)^-power @ vectors by pseudo-inverse, and the vectors' squared length in the null spaces.
 
     The traces of S add up to p, so all but a few clusters take the binomial series and no eigenvalues.

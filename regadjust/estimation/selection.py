@@ -16,21 +16,16 @@ class Gains:
     """Scatters of [outcome, candidates' columns] with the current regression partialled out."""
 
     fitting: Array  # over rows: gives the slopes
-    judging: Array  # over independent units: gives the variance
+    judging: Array  # over randomised units: gives the variance
     sizes: list[int]
     units: int
-    spare: int  # degrees of freedom left by the current regression
+    parameters: int  # of the current regression
+    residual: Array  # (cells, columns, K): the maps of the partialled columns
+    by_level: Array  # and what each absorbed level takes off them
 
     @classmethod
-    def of(
-        cls,
-        regression: Regression,
-        outcome: Array,
-        candidates: Sequence[Array],
-        cluster_scatter: Array | None,
-        units: int,
-    ) -> "Gains":
-        """`outcome` weights the regression's outcomes; each candidate is maps of z."""
+    def of(cls, regression: Regression, outcome: Array, candidates: Sequence[Array]) -> "Gains":
+        """Over rows. `outcome` weights the regression's outcomes; each candidate is maps of z."""
         moments, columns = regression.moments, np.concatenate(candidates)
         y = np.concatenate(
             [
@@ -39,23 +34,29 @@ class Gains:
             ],
             axis=1,
         )
-        solution = solve(moments, regression.x, y)
-        fitting = judging = solution.residual_scatter
-        if cluster_scatter is not None:
-            residual = y - solution.beta.T @ regression.x
-            residual[:, :, 0] -= (solution.y_mean - solution.x_mean @ solution.beta)[0]
-            judging = (residual @ cluster_scatter @ residual.mT).sum(0)
         # In units of each column's own length, what the regression already spans is near zero.
-        length = np.sqrt(np.maximum(np.abs(y).max(0) @ moments.squares, 1e-300))
-        scale = np.outer(length, length)
-        units = moments.n if cluster_scatter is None else units
-        return cls(
-            fitting / scale,
-            judging / scale,
-            [len(one) for one in candidates],
-            units,
-            max(units - regression.parameters, 2),
+        y /= np.sqrt(np.maximum(np.abs(y).max(0) ** 2 @ moments.squares, 1e-300))[:, None]
+        solution = solve(moments, regression.x, y)
+        residual, by_level = (
+            y - solution.beta.T @ regression.x,
+            solution.y_mean - solution.x_mean @ solution.beta,
         )
+        if len(by_level) == 1:
+            residual[:, :, 0] -= by_level
+        scatter, sizes = solution.residual_scatter, [len(one) for one in candidates]
+        return cls(
+            scatter,
+            scatter,
+            sizes,
+            moments.n,
+            regression.parameters,
+            residual,
+            by_level * (len(by_level) > 1),
+        )
+
+    @property
+    def spare(self) -> int:
+        return max(self.units - self.parameters, 2)
 
     def reduction(self, chosen: Sequence[int]) -> float:
         """k fitted slopes hide k of the residual's degrees of freedom, and add as much again to the effect's

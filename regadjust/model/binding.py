@@ -43,6 +43,7 @@ class Model:
     theta: str | tuple[float, ...] | None = None  # None is a bare cuped()
     theta_is_saved: bool = False
     folds: Folds | None = None
+    lost: tuple[int, ...] = ()  # by arm: rows left out for a missing outcome
     notes: tuple[str, ...] = ()
     state: dict[str, Any] = field(default_factory=dict)
 
@@ -53,6 +54,10 @@ class Model:
 
     def playing(self, role: Role) -> list[Covariate]:
         return [covariate for covariate in self.covariates if covariate.role == role]
+
+    def as_bound(self) -> "Model":
+        """Before a quantile's indicator took the place of its outcome."""
+        return replace(self, outcomes=self.raw_outcomes or self.outcomes, raw_outcomes=None)
 
     def in_one_step(self) -> "Model":
         """With CUPED's covariates as regressors."""
@@ -69,9 +74,9 @@ class Model:
 def bind(design: Design, formula: Formula, *, gaps: bool) -> Steps[Model]:
     """With `gaps` off, nothing is taken to be missing, which saves the sweeps that count it."""
     parts = sort_terms(design, formula)
-    outcomes, rows, notes = yield from _outcomes(design, formula, gaps)
+    outcomes, rows, lost, notes = yield from _outcomes(design, formula, gaps)
     interpreter = Interpreter(design, rows, outcome=next(iter(outcomes.values())))
-    if is_ratio(formula.outcome) and any(factor.function == "cupac" for factor in formula.factors):
+    if is_ratio(formula.outcome) and any("cupac(" in factor.text for factor in formula.factors):
         interpreter.outcome = (yield from interpreter.number(formula.outcome)).first  # the linearised ratio
     yield from _check_reference(interpreter, parts)
     written = parts.cuped.options if parts.cuped else {}
@@ -108,19 +113,19 @@ def bind(design: Design, formula: Formula, *, gaps: bool) -> Steps[Model]:
     absorbed = (yield from interpreter.categories(formula.absorbed)) if formula.absorbed else None
     notes = list(dict.fromkeys([*notes, *interpreter.notes, *(absorbed.levels.notes if absorbed else ())]))
     return Model(
-        formula,
-        outcomes,
-        tuple(covariates),
-        rows,
-        kind,
-        q,
-        absorbed,
-        None,
-        theta,
-        saved,
-        folds,
-        tuple(notes),
-        interpreter.state,
+        formula=formula,
+        outcomes=outcomes,
+        covariates=tuple(covariates),
+        where=rows,
+        kind=kind,
+        q=q,
+        absorbed=absorbed,
+        theta=theta,
+        theta_is_saved=saved,
+        folds=folds,
+        lost=lost,
+        notes=tuple(notes),
+        state=interpreter.state,
     )
 
 
@@ -165,15 +170,16 @@ def _read_outcomes(reader: Interpreter, formula: Formula) -> Steps[dict[str, Num
 
 def _outcomes(
     design: Design, formula: Formula, gaps: bool
-) -> Steps[tuple[dict[str, Expr], Expr | None, list[str]]]:
+) -> Steps[tuple[dict[str, Expr], Expr | None, tuple[int, ...], list[str]]]:
     policy, rows, notes = design.declared.missing_outcome, design.where, []
     values = yield from _read_outcomes(Interpreter(design, rows), formula)
+    dropped: tuple[int, ...] = ()
     if gaps:
         missing = reduce(or_, [value.missing for value in values.values()])
         lost = (yield from arm_sums(design.block([missing], rows)))[0][:, 0]
         if lost.any():
             by_arm = ", ".join(
-                f"{count:,.0f} in {arm!r}" for arm, count in zip(design.arms, lost, strict=True)
+                f"{count:,.0f} in arm {arm}" for arm, count in zip(design.arms, lost, strict=True)
             )
             found = f"{' or '.join(map(repr, values))} is missing in {lost.sum():,.0f} rows ({by_arm})"
             if policy == "error":
@@ -182,10 +188,11 @@ def _outcomes(
                     "the outcome is unknown, pass missing_outcome='drop'."
                 )
             notes.append(f"{found}; they {'count as zero' if policy == 'zero' else 'are left out'}.")
-            rows = both(rows, ~missing) if policy == "drop" else rows
+            if policy == "drop":
+                rows, dropped = both(rows, ~missing), tuple(map(int, lost))
             reader = Interpreter(design, rows, missing_is_zero=policy == "zero")
             values = yield from _read_outcomes(reader, formula)
-    return {name: value.first for name, value in values.items()}, rows, notes
+    return {name: value.first for name, value in values.items()}, rows, dropped, notes
 
 
 def _check_reference(interpreter: Interpreter, parts: Parts) -> Steps[None]:

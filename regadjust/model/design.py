@@ -1,8 +1,9 @@
 """The experiment's design, checked once against the table."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,35 @@ class Declaration:
     missing_outcome: str = "error"
     context: Mapping[str, Any] | None = None
 
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "Declaration":
+        for name in arguments:
+            require_choice("design", name, [field.name for field in fields(cls)])
+        return cls(**arguments)
+
+
+class Ids(NamedTuple):
+    name: str
+    expr: Expr
+
+
+class Finding(NamedTuple):
+    """The outcome of one check."""
+
+    check: str
+    passed: bool | None  # None if it could not be run
+    found: str
+    advice: str
+    p_value: float = math.nan
+
+    @property
+    def status(self) -> str:
+        return "skipped" if self.passed is None else "pass" if self.passed else "fail"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (f"Failed check, {self.check}. {self.found} {self.advice}",) if self.passed is False else ()
+
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
@@ -42,18 +72,17 @@ class Design:
     arm: Expr
     where: Expr | None  # the rows that have an arm and some weight
     unit: str | None
-    cluster: str | None  # what the errors are clustered on
+    cluster: Ids | None  # what the errors are clustered on
     strata: Labels | None
     weight: Expr | None
     count: Expr | None
     context: Mapping[str, Any]
     notes: tuple[str, ...]
-    is_part: bool = False  # a segment or a look, to which checks of the whole design do not apply
+    ratio_check: Finding | None = None
 
     @property
-    def cluster_ids(self) -> Expr:
-        assert self.cluster is not None
-        return column(self.cluster)
+    def stratum(self) -> Expr | None:
+        return self.strata.code if self.strata else None
 
     def block(self, columns: Sequence[Expr], where: Expr | None) -> Block:
         shift = (0.0,) * len(columns)
@@ -100,6 +129,7 @@ def _design(
             where = both(where, apply("gt", values, 0))
             notes.append(f"Left out {zeros:,} rows where {name!r} is zero.")
     blocks = None if strata is None else labels_of(engine, column(strata), strata)
+    clustered = _clustering(engine, unit, cluster, arm, len(arms), where, repeats=counts is not None)
     return Design(
         declared=declared,
         engine=engine,
@@ -108,7 +138,7 @@ def _design(
         arm=arm,
         where=where,
         unit=unit,
-        cluster=_clustering(engine, unit, cluster, arm, len(arms), where, repeats=counts is not None),
+        cluster=None if clustered is None else Ids(clustered, column(clustered)),
         strata=blocks,
         weight=weight,
         count=count,

@@ -24,7 +24,7 @@ def assign_folds(design: Design, rows: Expr | None, folds: int, values: Sequence
     them that would cost more than the fit, and matters little, so they go by position.
     """
     engine = in_memory(design.engine, "cross-fitting")
-    name = design.cluster or design.unit
+    name = design.cluster.expr if design.cluster else design.unit
     if name is None and design.count is not None:
         raise RegadjustError(
             "Folds cannot split the users that counts= merges into one row. Use ANCOVA (+ x)."

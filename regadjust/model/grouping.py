@@ -12,7 +12,7 @@ from regadjust.errors import RegadjustError, listed, require_choice
 from regadjust.estimation.sandwich import CLUSTER_ERRORS, ROW_ERRORS
 from regadjust.model.binding import Model
 from regadjust.model.covariates import Covariate
-from regadjust.model.design import Design
+from regadjust.model.design import Design, Ids, arm_sums
 from regadjust.model.values import Labels
 
 MAX_DUMMIES = 500
@@ -41,23 +41,25 @@ class Grouping:
 def group(design: Design, model: Model, se: str | None, *, dummies_for: str | None) -> Steps[Grouping]:
     """`dummies_for` names a purpose that cannot absorb a factor."""
     engine, rows, strata = design.engine, model.where, design.strata
-    cluster = (design.cluster, column(design.cluster)) if design.cluster else None
+    cluster = design.cluster
     weight, notes = design.weight, []
     if strata is not None:
         units = yield from units_by_level(design, rows, strata)
         weight = _stratum_weight(design, strata, units)
-        if (units == 1).any() and (cluster is None or engine.census(cluster[1], strata.code, 0, rows).nested):
-            cluster = strata.name, strata.code
+        if _lone_units_matter(units) and (
+            cluster is None or engine.census(cluster.expr, strata.code, 0, rows).nested
+        ):
+            cluster = Ids(strata.name, strata.code)
             notes.append(
                 f"Some stratum of {strata.name!r} has one unit in an arm, so errors are clustered on the "
                 "strata."
             )
-    se = _error_type(se, cluster[0] if cluster else None, design.unit)
+    se = _error_type(se, cluster.name if cluster else None, design.unit)
     if se in CLUSTER_ERRORS and cluster is None:
-        cluster = str(design.unit), column(str(design.unit))
+        cluster = Ids(str(design.unit), column(str(design.unit)))
     clustering = None
     if cluster:
-        census = engine.census(cluster[1], design.arm, len(design.arms), rows)
+        census = engine.census(cluster.expr, design.arm, len(design.arms), rows)
         clustering = Clustering(*cluster, census.ids, census.per_group, census.nested)
 
     factors = list({factor.source: factor for factor in (model.absorbed, strata) if factor}.values())
@@ -91,31 +93,51 @@ def group(design: Design, model: Model, se: str | None, *, dummies_for: str | No
     return Grouping(se, clustering, weight, absorbed, inside, dummies, tuple(notes))
 
 
+def _lone_units_matter(units: Array) -> bool:
+    """A stratum with one unit in an arm calls for clustering on strata.
+
+    But a stray such stratum beside a few large ones would leave a large experiment almost no degrees of
+    freedom.
+    """
+    lone, sizes = (units == 1).any(0), units.sum(0)
+    return bool(lone.any() and (np.count_nonzero(sizes) >= 30 or sizes[lone].sum() >= 0.05 * sizes.sum()))
+
+
+def count_units(design: Design, rows: Expr | None, analysed: int) -> int:
+    """The randomised units among these rows, of which there are `analysed`."""
+    unit = randomised_unit(design, rows)
+    return analysed if unit is None else design.engine.census(unit, design.arm, len(design.arms), rows).ids
+
+
 def randomised_unit(design: Design, rows: Expr | None) -> Expr | None:
     """The id of what was randomised, if that is not the row."""
     if design.cluster is None:
         return None
     if design.unit is not None:
         return column(design.unit)
-    ids = column(design.cluster)
+    ids = design.cluster.expr
     return ids if design.engine.census(ids, design.arm, len(design.arms), rows).nested else None
 
 
 def units_by_level(design: Design, rows: Expr | None, factor: Labels) -> Steps[Array]:
+    return units_by_code(design, rows, factor.code, len(factor.labels))
+
+
+def units_by_code(design: Design, rows: Expr | None, code: Expr, levels: int) -> Steps[Array]:
     """(arms, levels): the randomised units among these rows."""
-    arms, levels = len(design.arms), len(factor.labels)
+    arms = len(design.arms)
     if unit := randomised_unit(design, rows):
-        cell = pair(design.arm, factor.code, arms, levels)
+        cell = pair(design.arm, code, arms, levels) if levels > 1 else design.arm
         return design.engine.census(unit, cell, arms * levels, rows).per_group.reshape(arms, levels)
+    if levels == 1:
+        return (yield from arm_sums(design.block([ONE], rows)))[0]
 
     def kernel(chunk: Rows) -> Sums:
         return {
-            "units": chunk.totals(
-                chunk.z if chunk.count is None else chunk.z * chunk.count, factor.code, levels
-            )
+            "units": chunk.totals(chunk.z if chunk.count is None else chunk.z * chunk.count, code, levels)
         }
 
-    (sums,) = yield [RowJob(design.block([ONE], rows), kernel, ("units", factor.code), groups=levels)]
+    (sums,) = yield [RowJob(design.block([ONE], rows), kernel, ("units", code), groups=levels)]
     return np.asarray(sums["units"][:, 0]) if sums else np.zeros((arms, levels))
 
 

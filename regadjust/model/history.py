@@ -51,7 +51,8 @@ def apply_saved(
             f"The saved theta was learnt as {saved.formula!r}, but {cuped.text!r} names other covariates. "
             f"Write cuped({', '.join(factor.code for factor in factors)}, theta=...)."
         )
-    for name, now in (yield from scales(outer.design, outer.rows, learnt)).items():
+    # Over the whole table: a segment may well have a narrower range.
+    for name, now in (yield from scales(outer.design, apply("ge", outer.design.arm, 0), learnt)).items():
         before = saved.scales.get(name, now)
         if not now / MOST_SCALE_CHANGE < before < now * MOST_SCALE_CHANGE:
             raise RegadjustError(

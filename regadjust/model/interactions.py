@@ -66,15 +66,8 @@ def _candidates(sample: Sample, covariates: list[Covariate]) -> tuple[list[_Cand
     maps = sample.maps([covariate.expr for covariate in covariates])
     maps[:, 0] = maps @ moments.shift
     reference = first.reference
-    if len(covariates) == 1 and first.kind != "level":
-        position = sample.position[first.expr]
-        mean = moments.grand_mean[position] + moments.shift[position]
-        if (
-            moments.shift[position] in (0, 1)
-            and 0 < mean < 1
-            and abs(moments.variance[position] / (mean - mean**2) - 1) < 1e-9
-        ):
-            covariates, reference = [first._replace(support=first.expr, kind="level")], f"{first.name} == 0"
+    if len(covariates) == 1 and first.kind != "level" and sample.is_flag(first.expr):
+        covariates, reference = [first._replace(support=first.expr, kind="level")], f"{first.name} == 0"
     candidates = [
         _Candidate(c.name, row, c.support, c.kind != "number")
         for c, row in zip(covariates, maps, strict=True)

@@ -15,9 +15,9 @@ from regadjust.errors import RegadjustError, listed
 from regadjust.estimation.metrics import Distribution
 from regadjust.estimation.moments import Moments
 from regadjust.formula.parser import Formula
-from regadjust.model.binding import Model, bind
+from regadjust.model.binding import Folds, Model, bind
 from regadjust.model.design import Design
-from regadjust.model.grouping import Clustering, Grouping, group
+from regadjust.model.grouping import Clustering, Grouping, count_units, group
 from regadjust.model.measure import NotFinite, measure, shifts
 from regadjust.model.transforms import analysed_rows
 
@@ -33,6 +33,9 @@ class Sample:
     moments: Moments
     distributions: tuple[Distribution, ...] = ()  # of each arm, for a quantile
     keep_influence: bool = False  # of each cluster, to relate this fit to others
+    moments_only: bool = (
+        False  # errors come from the moments too, as if residuals were independent of covariates
+    )
 
     @property
     def se(self) -> str:
@@ -80,6 +83,14 @@ class Sample:
         block = self.block._replace(columns=(*self.block.columns, *fresh), shift=shift)
         return replace(self, block=block, moments=(yield from _measure(block, self.grouping)))
 
+    def is_flag(self, expr: Expr) -> bool:
+        """Whether a column is 0 or 1: only then is its variance mean (1 - mean)."""
+        position, moments = self.position[expr], self.moments
+        if self.block.shift[position] not in (0, 1):
+            return False
+        mean = moments.grand_mean[position] + moments.shift[position]
+        return bool(0 < mean < 1 and abs(moments.variance[position] / (mean - mean**2) - 1) < 1e-9)
+
     def by_arm(self, by_cell: Array) -> Array:
         return np.asarray(by_cell.reshape(-1, len(self.design.arms), *by_cell.shape[1:]).sum(0))
 
@@ -97,20 +108,32 @@ class Sample:
         )
 
     @property
+    def randomised_units(self) -> int:
+        return count_units(self.design, self.block.where, self.moments.n)
+
+    @property
     def units(self) -> int:
         """The number of independent draws: clusters, or else rows."""
         return self.clustering.size if self.clustering else self.moments.n
 
 
 def prepare(
-    design: Design, formula: Formula, se: str | None, *, dummies_for: str | None = None
+    design: Design,
+    formula: Formula,
+    se: str | None,
+    *,
+    dummies_for: str | None = None,
+    split: Folds | None = None,
 ) -> Steps[Sample]:
     """Most tables have no gaps, so they are looked for only once a NaN shows in a sample or in the sums."""
-    gaps = any(factor.function in (*design.context, "cupac") for factor in formula.factors)
+    gaps = any(f"{name}(" in formula.text for name in (*design.context, "cupac"))  # too slow to call twice
     while True:
         model = yield from bind(design, formula, gaps=gaps)
         try:
-            return (yield from sample_of(design, model, se, dummies_for=dummies_for, give_up_early=not gaps))
+            shift, seen_gap = shifts(design.engine, _own_columns(model))
+            if gaps or not seen_gap:
+                grouping = yield from group(design, model, se, dummies_for=dummies_for)
+                return (yield from measured(design, model, grouping, shift, split))
         except NotFinite as fault:
             if gaps:
                 names = {c.expr: c.name for c in model.covariates} | {
@@ -125,36 +148,34 @@ def prepare(
 
 
 def sample_of(
-    design: Design,
-    model: Model,
-    se: str | None,
-    *,
-    dummies_for: str | None = None,
-    give_up_early: bool = False,
+    design: Design, model: Model, se: str | None, *, dummies_for: str | None = None
 ) -> Steps[Sample]:
-    own = list(
+    return (
+        yield from measured(design, model, (yield from group(design, model, se, dummies_for=dummies_for)))
+    )
+
+
+def _own_columns(model: Model) -> list[Expr]:
+    return list(
         dict.fromkeys([ONE, *(covariate.expr for covariate in model.covariates), *model.outcomes.values()])
     )
-    shift, seen_gap = shifts(design.engine, own)
-    if seen_gap and give_up_early:
-        raise NotFinite([])
-    grouping = yield from group(design, model, se, dummies_for=dummies_for)
+
+
+def measured(
+    design: Design,
+    model: Model,
+    grouping: Grouping,
+    shift: tuple[float, ...] | None = None,
+    split: Folds | None = None,
+) -> Steps[Sample]:
+    """`split` divides each arm into further cells, as the model's folds would."""
+    own, arms, split = _own_columns(model), len(design.arms), split or model.folds
     columns = tuple(dict.fromkeys([*own, *(dummy.expr for dummy in grouping.dummies)]))
-    arms = len(design.arms)
+    shift = (shift or shifts(design.engine, own)[0]) + (0.0,) * (len(columns) - len(own))
     cell, cells = (
-        (pair(model.folds.code, design.arm, model.folds.size, arms), model.folds.size * arms)
-        if model.folds
-        else (design.arm, arms)
+        (pair(split.code, design.arm, split.size, arms), split.size * arms) if split else (design.arm, arms)
     )
-    block = Block(
-        columns,
-        shift + (0.0,) * (len(columns) - len(own)),
-        cell,
-        cells,
-        model.where,
-        grouping.weight,
-        design.count,
-    )
+    block = Block(columns, shift, cell, cells, model.where, grouping.weight, design.count)
     sample = Sample(design, model, grouping, block, (yield from _measure(block, grouping)))
 
     clustering = grouping.clustering

@@ -54,9 +54,11 @@ def estimate(linear: Linear, prediction: Prediction | None = None) -> Steps[Esti
     columns = len(linear.names) + 4 * len(regression.alpha) ** 2 / sample.moments.n + 1
     exact_df = sample.clustering is not None or columns > 8e-9 * float(sample.rows_per_arm.min()) ** 2
     variance = yield from _variance(linear, targets, exact_df)
-    if not variance.df_is_settled:
+    if not variance.df_is_settled and not sample.moments_only:
         variance = yield from _variance(linear, targets, True)
-    if not variance.unseen[: len(pairs)].max() < 1e-5:
+    # A marginal effect leans on the levels of its clusters, as an arm's mean does; the spread accounts for
+    # those.
+    if not (prediction and sample.clustering) and not variance.unseen[: len(pairs)].max() < 1e-5:
         raise RegadjustError(
             f"The effect rests on {'clusters' if sample.clustering else 'rows'} that the model fits "
             "exactly, so its variance cannot be estimated. Use fewer covariates, or common slopes (+ in "
@@ -104,7 +106,9 @@ def metric_means(sample: Sample, means: ArmMeans) -> ArmMeans:
 def _variance(linear: Linear, targets: Targets, exact_df: bool) -> Steps[Variance]:
     sample, clustering = linear.sample, linear.sample.clustering
     arms_only = len(linear.names) < len(sample.design.arms)
-    from_moments = arms_only and (clustering or sample.block.weight or sample.level) is None
+    from_moments = (arms_only or sample.moments_only) and (
+        clustering or sample.block.weight or sample.level
+    ) is None
     sandwich = Sandwich(
         linear.regression,
         targets,
@@ -113,7 +117,7 @@ def _variance(linear: Linear, targets: Targets, exact_df: bool) -> Steps[Varianc
         level_leverage=not sample.grouping.levels_in_clusters,
         keep_influence=sample.keep_influence,
         own_bases=clustering is None or clustering.nested,
-        exact_df=exact_df or from_moments,
+        exact_df=exact_df or (from_moments and arms_only),
     )
     if clustering:
         (sums,) = yield [

@@ -1,0 +1,139 @@
+"""Bounds that stay valid under repeated looks: the mixture SPRT, and Lan-DeMets alpha spending."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from regadjust.arrays import Array
+from regadjust.errors import require_choice
+from regadjust.estimation.means import Question
+
+METHODS = {
+    "always-valid": "always-valid (mixture SPRT)",
+    "obrien-fleming": "O'Brien-Fleming alpha spending",
+    "pocock": "Pocock alpha spending",
+}
+_CELLS = 301
+_FAR_TAIL = 8.0
+
+
+def method_named(option: str, name: object) -> str:
+    method = str(name).lower().replace("_", "-").replace("'", "")
+    method = "always-valid" if method == "msprt" else method
+    require_choice(option, method, METHODS)
+    return method
+
+
+def mixture_size(planned_n: float, alpha: float) -> float:
+    """The prior's weight g, in units, that makes the interval narrowest at the planned size."""
+    return planned_n / (-float(special.lambertw(-(alpha**2) / math.e, -1).real) - 1)
+
+
+@dataclass(frozen=True)
+class AlwaysValid(Question):
+    """Lindon, Ham, Tingley and Bojinov's t-statistic mixture, with r = g / (g + n)."""
+
+    r: float = 0.5
+
+    def critical(self, df: float) -> float:
+        shortfall = -math.expm1(math.log(self.r * self.alpha**2) / (df + 1))  # 1 - w
+        return math.sqrt(df * shortfall / (1 - shortfall - self.r)) if 1 - shortfall > self.r else math.inf
+
+    def p_value(self, statistic: float, df: float) -> float:
+        log_w = math.log1p(-(1 - self.r) / (1 + df / statistic**2)) if statistic else 0.0
+        return (
+            math.nan if math.isnan(log_w) else min(1.0, math.exp(((df + 1) * log_w - math.log(self.r)) / 2))
+        )
+
+
+@dataclass(frozen=True)
+class Spending(Question):
+    """One look's bound z. Its p-value is rescaled to be under alpha just when the bound is crossed."""
+
+    z: float = math.inf
+
+    def critical(self, df: float) -> float:
+        if self.z <= _FAR_TAIL:
+            return -float(special.stdtrit(df, special.ndtr(-self.z)))
+        # Wallace's bound on the t quantile needs no tail probability, which would round to zero.
+        return (
+            math.inf if math.isinf(self.z) else math.sqrt(df * math.expm1(min(self.z**2 / (df - 0.5), 600)))
+        )
+
+    def p_value(self, statistic: float, df: float) -> float:
+        if math.isnan(statistic) or math.isinf(self.z):
+            return math.nan if math.isnan(statistic) else 1.0
+        if self.z <= _FAR_TAIL:
+            return min(1.0, self.alpha * float(special.stdtr(df, -abs(statistic)) / special.ndtr(-self.z)))
+        z = math.sqrt((df - 0.5) * math.log1p(statistic**2 / df))
+        return math.exp(min(0, math.log(self.alpha) + special.log_ndtr(-z) - special.log_ndtr(-self.z)))
+
+
+class _Paths:
+    """The Brownian paths that have crossed no bound yet, as masses on a grid."""
+
+    def __init__(self, drift: float = 0.0) -> None:
+        self.drift, self.time, self.points, self.mass = drift, 0.0, np.zeros(1), np.ones(1)
+
+    def _below(self, time: float, level: Array | float) -> Array:
+        step = time - self.time
+        return np.asarray(special.ndtr((level - self.points - self.drift * step) / math.sqrt(step)))
+
+    def crossing_down(self, time: float, z: float) -> float:
+        return float(self._below(time, -z * math.sqrt(time)) @ self.mass)
+
+    def advance(self, time: float, z: float) -> None:
+        centre, reach = self.drift * time, 9 * math.sqrt(time)
+        low, high = np.clip([centre - reach, centre + reach], -z * math.sqrt(time), z * math.sqrt(time))
+        edges = np.linspace(low, high, _CELLS + 1)
+        self.mass = np.diff(self._below(time, edges[:, None]) @ self.mass)
+        self.points, self.time = (edges[1:] + edges[:-1]) / 2, time
+
+
+def spending_bounds(method: str, fractions: Sequence[float], alpha: float) -> list[float]:
+    """Two-sided z bounds at these shares of the planned size; infinite where there is nothing to spend."""
+    from scipy.optimize import brentq
+
+    paths, spent, bounds = _Paths(), -math.inf, []
+    for fraction in fractions:
+        capped = min(fraction, 1)
+        if method == "pocock":  # the log of one side's spending
+            total = math.log(alpha / 2 * math.log1p((math.e - 1) * capped))
+        else:
+            total = math.log(2) + float(special.log_ndtr(special.ndtri(alpha / 4) / math.sqrt(capped)))
+        if not total > spent:
+            bounds.append(math.inf)
+            continue
+        now = total + math.log(-math.expm1(spent - total))
+        z = -float(special.ndtri_exp(now))  # exact at the first look, and safe at any
+        if spent > -25 and now > -25:
+
+            def excess(bound: float, time: float = fraction, allowed: float = math.exp(now)) -> float:
+                return paths.crossing_down(time, bound) - allowed
+
+            z = brentq(excess, 0, z) if excess(z) < 0 < excess(0) else z
+        paths.advance(fraction, z)
+        spent = total
+        bounds.append(z)
+    return bounds
+
+
+def planned_bounds(method: str, looks: int, alpha: float) -> list[float]:
+    """The z bounds at equally spaced looks."""
+    fractions = [look / looks for look in range(1, looks + 1)]
+    if method != "always-valid":
+        return spending_bounds(method, fractions, alpha)
+    g = mixture_size(1, alpha)
+    return [AlwaysValid(alpha=alpha, r=g / (g + fraction)).critical(1e12) for fraction in fractions]
+
+
+def sequential_power(bounds: Sequence[float], drift: float) -> float:
+    """The chance to stop on the right side, if the last look's statistic has mean `drift`."""
+    paths, power = _Paths(-drift), 0.0
+    for look, z in enumerate(bounds, 1):
+        power += paths.crossing_down(look / len(bounds), z)
+        paths.advance(look / len(bounds), z)
+    return power

@@ -1,0 +1,111 @@
+"""The front door before an experiment: learning theta, and planning its size."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from regadjust.analyses.learn import learn
+from regadjust.analyses.plan import Plan, Request, measured_noise, solve_plan, stated_noise
+from regadjust.engines.sources import engine_for
+from regadjust.engines.steps import run
+from regadjust.errors import RegadjustError
+from regadjust.formula.parser import parse
+from regadjust.model.design import Declaration, declare, without_arms
+from regadjust.model.theta import Theta
+
+
+def learn_theta(
+    formula: str, history: Any, *, missing_outcome: str = "error", context: Mapping[str, Any] | None = None
+) -> Theta:
+    """Learn CUPED's slopes on data from before the experiment.
+
+    Args:
+        formula: An outcome and covariates, with no treatment: `"revenue ~ pre_revenue + country"`.
+        history: Any table that `Experiment` takes.
+        missing_outcome: As in `Experiment`.
+        context: As in `Experiment`. The experiment must pass the same functions.
+    """
+    design = without_arms(
+        engine_for(history), Declaration(treatment="", missing_outcome=missing_outcome, context=context)
+    )
+    return run(design.engine, learn(design, parse(formula)))
+
+
+def plan(
+    formula: str | None = None,
+    history: Any = None,
+    *,
+    n_per_arm: float | None = None,
+    effect: float | None = None,
+    lift: float | None = None,
+    power: float | None = None,
+    baseline: float | None = None,
+    sd: float | None = None,
+    rho: float = 0,
+    cluster_size: float = 1,
+    icc: float = 0,
+    alpha: float = 0.05,
+    alternative: str = "two-sided",
+    split: Mapping[Any, float] | Sequence[float] | None = None,
+    arms: int | None = None,
+    metrics: int = 1,
+    sequential: str | None = None,
+    looks: int = 5,
+    daily_traffic: float | None = None,
+    design: Mapping[str, Any] | None = None,
+) -> Plan:
+    """Solve for whichever of `n_per_arm`, `effect` (or `lift`) and `power` is left out.
+
+    Describe the metric by numbers, or by a formula and a table of history.
+
+    Args:
+        formula: Such as `"revenue ~ pre_revenue"` or `"ratio(clicks, views) ~ 1"`.
+        history: The table that the formula's residual variance is measured on.
+        n_per_arm: Units for each arm; with an unequal split, their average.
+        lift: The effect as a fraction of the baseline.
+        baseline: The control's mean. It is a conversion rate unless `sd` is given.
+        rho: The covariates' correlation with the outcome.
+        cluster_size: Rows for each randomised unit, with the intraclass correlation `icc`.
+        split: Shares by arm, or a list of them with the control's first.
+        metrics: The number of metrics. Alpha is divided over metrics and arms.
+        sequential: A method of `monitor`, at `looks` equally spaced looks.
+        daily_traffic: New units a day, over all arms.
+        design: Arguments of `Experiment` for the history, such as `{"unit": "user"}`. A `treatment` that is
+            not among its columns is left out of the formula.
+    """
+    request = Request(
+        n_per_arm,
+        effect,
+        lift,
+        power,
+        alpha,
+        alternative,
+        split,
+        arms,
+        metrics,
+        sequential,
+        looks,
+        daily_traffic,
+    )
+    if formula is None and history is None and design is None:
+        return solve_plan(stated_noise(baseline, sd, rho, cluster_size, icc), request)
+    if formula is None or history is None or (baseline, sd, rho, cluster_size, icc) != (None, None, 0, 1, 0):
+        raise RegadjustError(
+            "Describe the metric either by a formula and history, or by baseline=, sd=, rho=, "
+            "cluster_size= and icc=."
+        )
+    parsed, engine, declared = (
+        parse(formula),
+        engine_for(history),
+        Declaration.of({"treatment": "", **(design or {})}),
+    )
+    if engine.find(declared.treatment) and declared.treatment:
+        past = declare(engine, declared)
+    else:
+        past = without_arms(engine, declared)
+        terms = (
+            tuple(factor for factor in term if declared.treatment not in factor.names)
+            for term in parsed.terms
+        )
+        parsed = replace(parsed, terms=tuple(dict.fromkeys(filter(None, terms))))
+    return solve_plan(run(engine, measured_noise(past, parsed)), request)

@@ -1,0 +1,1 @@
+"""Bootstraps and re-randomisation of a fitted sample, on rows in memory."""

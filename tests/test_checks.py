@@ -1,0 +1,96 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from helpers import trial
+from scipy import stats
+
+import regadjust as ra
+
+DATA = trial(n=1000)
+UNEVEN = DATA.assign(t=(DATA.index < 50) * 1)
+
+
+def checks(data=DATA, formula="y ~ t + x", **design):
+    return ra.Experiment(data, treatment="t", **design).check(formula).table.set_index("check")
+
+
+def failed(*arguments, **design):
+    table = checks(*arguments, **design)
+    return table.index[table.status == "fail"].tolist()
+
+
+def test_sound_data_passes():
+    assert failed(DATA, "y ~ t * (x + g)", split={0: 0.5, 1: 0.5}, cluster="shop") == []
+    assert checks().status["sample ratio"] == "skipped"
+
+
+def test_sample_ratio():
+    assert failed(UNEVEN, split={0: 95, 1: 5}) == []
+    assert checks(UNEVEN, split={0: 0.9, 1: 0.1}).p_value["sample ratio"] == pytest.approx(
+        stats.chisquare([950, 50], [900, 100]).pvalue
+    )
+    assert failed(split={0: 0.4995, 1: 0.4995, 2: 0.001}) == ["sample ratio"]  # an empty arm
+    assert "sample ratio" in ra.Experiment(UNEVEN, treatment="t", split={0: 1, 1: 1}).fit("y ~ t").notes[0]
+    with pytest.raises(ra.RegadjustError, match="no share for 1"):
+        checks(split={0: 0.5, 2: 0.5})
+
+
+def test_sample_ratio_counts_units_and_follows_strata():
+    busy = DATA.assign(user=DATA.index).loc[DATA.index.repeat(1 + DATA.t)]
+    assert failed(busy, unit="user", split={0: 1, 1: 1}) == []
+    ramp = pd.concat([UNEVEN.assign(phase="early"), DATA.assign(phase="late")])
+    assert failed(ramp, strata="phase", split={"early": {0: 95, 1: 5}, "late": {0: 1, 1: 1}}) == []
+    assert failed(ramp, strata="phase", split={"late": {0: 95, 1: 5}, "early": {0: 1, 1: 1}}) == [
+        "sample ratio"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("changes", "design", "want", "free"),
+    [
+        ({"x": DATA.x + DATA.t}, {}, ["balance of x"], False),
+        ({"x": DATA.x.mask(DATA.k < 8 * DATA.t)}, {}, ["balance of missing(x)"], False),
+        ({"y": DATA.y.mask(DATA.k < 8 * DATA.t)}, {"missing_outcome": "drop"}, ["outcome loss"], True),
+        ({"y": DATA.index % 70 == 0}, {}, ["rare events"], True),
+        ({"t": DATA.shop // 4 % 2, "shop": DATA.shop // 4}, {"unit": "shop"}, ["few clusters"], True),
+        (
+            {"t": DATA.shop.clip(8) % 2, "shop": DATA.shop.clip(8)},
+            {"unit": "shop"},
+            ["dominant cluster"],
+            False,
+        ),
+    ],
+)
+def test_each_fault_is_found(changes, design, want, free):
+    data = DATA.assign(**changes)
+    assert failed(data, **design) == want
+    notes = ra.Experiment(data, treatment="t", **design).fit("y ~ t + x").notes
+    assert any(want[0] in note for note in notes) == free
+
+
+def test_one_row_that_moves_the_estimate():
+    data = DATA.assign(y=DATA.y.mask(DATA.index == 7, 5000))
+    with_it, without = (smf.ols("y ~ t + x", rows).fit(cov_type="HC2") for rows in (data, data.drop(7)))
+    move = abs(with_it.params["t"] - without.params["t"]) / with_it.bse["t"]
+    assert (
+        checks(data).finding["influential rows"]
+        == f"1 row, with y = 5,000, moves an effect by {move:.2f} standard errors."
+    )
+
+
+def test_the_aa_test_sees_a_miscalibrated_analysis():
+    data = trial().assign(t=lambda d: d.shop // 4 % 2, six=lambda d: d.shop // 4)
+    sound = ra.Experiment(trial(), treatment="t", strata="g").aa_test("y ~ t + x", draws=400).table.iloc[0]
+    assert sound.conf_low < 0.05 < sound.conf_high
+    assert (sound.conf_low, sound.conf_high) == pytest.approx(
+        tuple(stats.binomtest(round(sound.false_positive_rate * 400), 400).proportion_ci())
+    )
+    lopsided = data.assign(shop=np.minimum(data.shop, 9)).assign(
+        t=lambda d: d.shop % 2, y=lambda d: d.y + 20 * np.sin(d.shop)
+    )
+    assert (
+        not ra.Experiment(lopsided, treatment="t", unit="shop")
+        .aa_test("y ~ t + x", draws=400, se="CR0")
+        .table.passed[0]
+    )
