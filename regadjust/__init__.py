@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from regadjust.experiment import Experiment
     from regadjust.model.theta import Theta
     from regadjust.planning import learn_theta, plan
+    from regadjust.reporting import Report, report
 
 __all__ = [
     "AATest",
@@ -31,6 +32,7 @@ __all__ = [
     "Monitor",
     "Plan",
     "RegadjustError",
+    "Report",
     "Resampled",
     "Scorecard",
     "Screen",
@@ -41,6 +43,7 @@ __all__ = [
     "learn_theta",
     "plan",
     "read_table",
+    "report",
 ]
 
 _HOME = {
@@ -51,6 +54,7 @@ _HOME = {
     "Fit": "analyses.fit",
     "Monitor": "analyses.monitor",
     "Plan": "analyses.plan",
+    "Report": "reporting",
     "Resampled": "analyses.resampled",
     "Scorecard": "analyses.scorecard",
     "Screen": "analyses.screen",
@@ -59,6 +63,7 @@ _HOME = {
     "learn_theta": "planning",
     "plan": "planning",
     "read_table": "data.files",
+    "report": "reporting",
 }
 
 

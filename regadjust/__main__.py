@@ -1,3 +1,3 @@
-from regadjust.cli import main
+from regadjust.commands.cli import main
 
 raise SystemExit(main())

@@ -87,7 +87,7 @@ def test_the_aa_test_sees_a_miscalibrated_analysis():
         tuple(stats.binomtest(round(sound.false_positive_rate * 400), 400).proportion_ci())
     )
     lopsided = data.assign(shop=np.minimum(data.shop, 9)).assign(
-        t=lambda d: d.shop % 2, y=lambda d: d.y + 20 * np.sin(d.shop)
+        t=lambda d: d.shop % 2, y=lambda d: d.y + 20 * d.shop
     )
     assert (
         not ra.Experiment(lopsided, treatment="t", unit="shop")

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from regadjust.analyses.result import Result, Row, frame
 from regadjust.arrays import Array
+from regadjust.display.charts import Chart, Mark
+from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, number, p_phrase
 from regadjust.engines.base import ClusterJob, Clusters, RowJob, Rows, Sums
 from regadjust.engines.expr import apply, equals
@@ -60,6 +61,25 @@ class Checks(Result):
                 for one in self._findings
             ]
         }
+
+    def charts(self) -> list[Chart]:
+        tests = [one for one in self._findings if not math.isnan(one.p_value)]
+        marks = [
+            Mark("bars", [-math.log10(max(one.p_value, 1e-12))], [y], 1 if one.passed else 2)
+            for y, one in enumerate(tests)
+        ]
+        rows = [f"{one.check} ({one.status})" for one in tests]
+        caption = "The checks that are tests. A bar past the rule is an alarm."
+        return [
+            Chart(
+                "Evidence of a fault",
+                "-log10 of the p-value",
+                marks,
+                rows=rows,
+                x_rule=-math.log10(ALARM),
+                caption=caption,
+            )
+        ]
 
     def view(self) -> View:
         failed = [one.check for one in self._findings if one.passed is False]

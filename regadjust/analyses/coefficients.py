@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from regadjust.analyses.result import Result, Row, frame
 from regadjust.arrays import Array
+from regadjust.display.charts import Chart, Mark
+from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, number, p_phrase
 from regadjust.estimation.means import joint_test
 from regadjust.model.scores import Estimate
@@ -47,6 +48,29 @@ class Slopes(Result):
             else "There is no clear sign that the slopes differ between arms"
         )
         return f"{found} (parallel-slopes test: {p_phrase(self.p_value)})."
+
+    def charts(self) -> list[Chart]:
+        arms = list(dict.fromkeys(row["arm"] for row in self._rows))
+        marks = [
+            Mark(
+                "ranges",
+                [row["slope"]],
+                [y],
+                arms.index(row["arm"]),
+                "",
+                [row["slope"] - 2 * row["std_error"]],
+                [row["slope"] + 2 * row["std_error"]],
+            )
+            for y, row in enumerate(self._rows)
+        ]
+        return [
+            Chart(
+                "Slopes by arm",
+                "slope, with two standard errors",
+                marks,
+                rows=[f"{row['covariate']}: {row['arm']}" for row in self._rows],
+            )
+        ]
 
     def view(self) -> View:
         cells = [

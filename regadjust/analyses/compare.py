@@ -15,7 +15,9 @@ from regadjust.analyses.fit import (
     prepared,
     shared_notes,
 )
-from regadjust.analyses.result import Result, Row, frame
+from regadjust.analyses.pictures import Binned, binned, line_charts, method_charts, rho_chart
+from regadjust.display.charts import Chart
+from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, number, percent
 from regadjust.engines.steps import Steps, attempt, together
 from regadjust.errors import RegadjustError
@@ -24,6 +26,8 @@ from regadjust.formula.parser import Formula
 from regadjust.formula.syntax import quoted
 from regadjust.model.design import Design
 from regadjust.model.estimators import estimate_of, unadjusted_estimate
+from regadjust.model.linear import Linear, solve_model
+from regadjust.model.scores import estimate
 
 _APART = 0.5  # standard errors between two estimates at which they no longer agree
 _MOST_SLOPES_SHOWN = 12
@@ -43,6 +47,7 @@ class Comparison(Result):
     _units: int
     _standard: bool  # the four methods of one formula
     _pooled: bool = False  # CUPED's theta is the pooled one
+    _binned: Binned | None = None
 
     @property
     def fits(self) -> dict[str, Fit]:
@@ -103,6 +108,15 @@ class Comparison(Result):
 
     def records(self) -> dict[str, Sequence[Row]]:
         return {"effects": self._rows(), "slopes": self._slope_rows()}
+
+    def charts(self) -> list[Chart]:
+        first, rows = self._first, self._rows()
+        charts = method_charts(rows, first.metric, first._question)
+        if self._binned:
+            charts += line_charts(self._binned, first.arms, first.metric)
+        if self._standard and "ancova" in self.fits:
+            charts.append(rho_chart(self.fits["ancova"].effect_rows()[0]["variance_reduction"]))
+        return charts
 
     def view(self) -> View:
         first, rows = self._first, self._rows()
@@ -187,7 +201,7 @@ class Comparison(Result):
             cut = sum(row["variance_reduction"] for row in by_method[headline]) / len(by_method[headline])
             if cut >= 0.02:
                 sentences.append(
-                    f"Adjustment cuts the variance by {cut:.0%}: these {self._units:,} units are worth "
+                    f"Adjustment cuts the variance by {cut:.1%}: these {self._units:,} units are worth "
                     f"{self._units / (1 - cut):,.0f} unadjusted ones."
                 )
             elif not math.isnan(cut):
@@ -252,11 +266,25 @@ def compare_methods(design: Design, formula: Formula, question: Question) -> Ste
         "ancova": (model.recast("slope"), f"{left} ~ {arm} + {' + '.join(terms)}"),
         "lin": (model.recast("slope", interacted=True), f"{left} ~ {arm} * ({' + '.join(terms)})"),
     }
-    adjusted = [
-        attempt(estimate_of(sample, one, None if name == "cuped" else question.family))
-        for name, (one, _) in methods.items()
+    solved = yield from together(attempt(solve_model(sample, one)) for one, _ in methods.values())
+    linears = {method: one for method, one in zip(methods, solved, strict=True) if isinstance(one, Linear)}
+
+    def finished(method: str, linear: Linear | RegadjustError) -> Steps[Any]:
+        if isinstance(linear, RegadjustError):
+            return linear
+        glm = question.family and method != "cuped"
+        return (
+            yield from attempt(
+                estimate_of(sample, linear.model, question.family) if glm else estimate(linear)
+            )
+        )
+
+    steps: list[Steps[Any]] = [
+        unadjusted_estimate(sample),
+        *map(finished, methods, solved),
+        binned({} if question.family else linears),
     ]
-    estimates: list[Any] = yield from together([unadjusted_estimate(sample), *adjusted])
+    *estimates, bins = yield from together(steps)
     texts = {"unadjusted": f"{left} ~ {arm}"} | {
         method: text if text == formula.text else text + absorbed for method, (_, text) in methods.items()
     }
@@ -275,7 +303,7 @@ def compare_methods(design: Design, formula: Formula, question: Question) -> Ste
         except RegadjustError as refusal:
             fits[method] = refusal
     pooled = two_step[0].theta == "pooled" and not two_step[0].folds
-    return replace(_comparison(formula.text, fits, sample.units, standard=True), _pooled=pooled)
+    return replace(_comparison(formula.text, fits, sample.units, standard=True), _pooled=pooled, _binned=bins)
 
 
 def compare_formulas(

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from regadjust.analyses.result import Row
+from regadjust.display.charts import Chart, Mark
+from regadjust.display.result import Row
 from regadjust.display.view import interval, number, p_value, percent
 from regadjust.estimation.means import Question
 
@@ -59,22 +60,65 @@ def verdict(row: Row, metric: str, control: Any, question: Question, name: str =
     if math.isnan(row["p_value"]):
         return f"{arm} has no testable result for {metric}."
     size, reach = number(abs(estimate), error * 10), range_of(row, question, name)
-    lift = "" if math.isnan(row["lift"]) else f"{percent(row['lift'], signed=True)}; "
+    lift = "" if math.isnan(row["lift"]) else f"; lift {percent(row['lift'], signed=True)}"
     clear = row["p_value"] < question.alpha
     if question.margin:
         side = {"greater": "above", "less": "below"}.get(question.alternative, "different from")
         return (
             f"{arm} changed {metric} by an estimated {number(estimate, error * 10, signed=True)} against "
-            f"{control} ({lift}{reach}), which is {'' if clear else 'not '}clearly {side} the margin of "
+            f"{control} ({reach}{lift}), which is {'' if clear else 'not '}clearly {side} the margin of "
             f"{question.margin:g}."
         )
     if clear:
         return (
             f"{arm} {'raised' if estimate > 0 else 'lowered'} {metric} by {size} against {control} "
-            f"({lift}{reach})."
+            f"({reach}{lift})."
         )
     change = {"greater": "raised", "less": "lowered"}.get(question.alternative, "changed")
     return (
         f"The data do not settle whether {arm[0].lower()}{arm[1:]} {change} {metric} against {control}: the "
-        f"estimate is {number(estimate, error * 10, signed=True)} ({lift}{reach})."
+        f"estimate is {number(estimate, error * 10, signed=True)} ({reach}{lift})."
+    )
+
+
+def forest(
+    title: str,
+    axis: str,
+    rows: Sequence[Row],
+    label: str,
+    question: Question,
+    *,
+    by_row: bool = False,
+    lifts: bool = False,
+) -> Chart:
+    """Each row's interval. Colours follow the arm or, `by_row`, the label."""
+    arms, names = (list(dict.fromkeys(row[key] for row in rows)) for key in ("arm", label))
+    rows = sorted(rows, key=lambda row: arms.index(row["arm"])) if by_row else rows
+    centre, low, high = ("lift", "lift_low", "lift_high") if lifts else ("estimate", "conf_low", "conf_high")
+    marks = [
+        Mark(
+            "ranges",
+            [row[centre]],
+            [y],
+            names.index(row[label]) if by_row else arms.index(row["arm"]) + 1,
+            "",
+            [row[low]],
+            [row[high]],
+        )
+        for y, row in enumerate(rows)
+    ]
+    labels = [
+        str(row[label]) if len(arms) == 1 or label == "arm" else f"{row[label]}: {row['arm']}" for row in rows
+    ]
+    # The rule at zero is left out when it would squeeze the methods' differences into a corner.
+    far = by_row and all(abs(row["estimate"]) > 8 * row["std_error"] for row in rows)
+    caption = f"Estimates with {level(question)} intervals."
+    return Chart(
+        title,
+        axis,
+        marks,
+        rows=labels,
+        x_rule=None if far else question.margin,
+        percent="x" * lifts,
+        caption=caption,
     )

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from regadjust.analyses.coefficients import Coefficients, Slopes
-from regadjust.analyses.effects import effect_cells, effect_header, lift_interval, verdict
-from regadjust.analyses.result import Result, Row, frame
+from regadjust.analyses.effects import effect_cells, effect_header, forest, lift_interval, verdict
 from regadjust.data.labels import label_text
+from regadjust.display.charts import Chart
+from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, number, percent
 from regadjust.engines.steps import Steps, attempt, together
 from regadjust.errors import RegadjustError, listed
@@ -126,6 +127,17 @@ class Fit(Result):
             "theta": [{"covariate": name, "theta": value} for name, value in self._theta.items()],
             **self.slopes.records(),
         }
+
+    def charts(self) -> list[Chart]:
+        return [
+            forest(
+                f"Effect against arm {self.arms[0]}",
+                f"effect on {self.metric}",
+                self.effect_rows(),
+                "arm",
+                self._question,
+            )
+        ]
 
     def view(self) -> View:
         rows = self.effect_rows()

@@ -9,7 +9,8 @@ import pandas as pd
 
 from regadjust.analyses.effects import effect_cells, effect_header, refused_rows, verdict
 from regadjust.analyses.fit import Fit, fit, fit_sample
-from regadjust.analyses.result import Result, Row, frame
+from regadjust.display.charts import Chart, Mark
+from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, number
 from regadjust.engines.expr import apply, both
 from regadjust.engines.steps import Steps, attempt, together
@@ -32,11 +33,13 @@ class Monitor(Result):
     """The result of `Experiment.monitor`.
 
     Attributes:
+        time: The column that orders the rows.
         method: The sequential method.
         planned_n: The planned number of units, over all arms.
         notes: Those of the latest look, and the reason for any look that was refused.
     """
 
+    time: str
     method: str
     planned_n: float
     notes: tuple[str, ...]
@@ -52,6 +55,40 @@ class Monitor(Result):
 
     def records(self) -> dict[str, Sequence[Row]]:
         return {"effects": self._rows}
+
+    def charts(self) -> list[Chart]:
+        latest, marks = self._latest, []
+        # Early intervals are huge, so the scale is set by the later half of the looks.
+        later = [row for row in self._rows[len(self._rows) // 2 :] if row["std_error"] > 0]
+        ends = [0, *(row["estimate"] + side * 7 * row["std_error"] for row in later for side in (-1, 1))]
+        ends += [row["estimate"] for row in self._rows if row["std_error"] > 0]
+        margin = (max(ends) - min(ends)) / 12 or 1
+        low, high = min(ends) - margin, max(ends) + margin
+        for series, arm in enumerate(latest.arms[1:], 1):
+            rows = [row for row in self._rows if row["arm"] == arm]
+            x, y = range(len(rows)), [row["estimate"] for row in rows]
+            bottom, top = (
+                [min(max(row[side], low), high) for row in rows] for side in ("conf_low", "conf_high")
+            )
+            marks += [
+                Mark("band", x, y, series, "", bottom, top),
+                Mark("line", x, y, series),
+                Mark("points", x, y, series, f"arm {arm}"),
+            ]
+        caption = "The band is the sequential interval. The test may stop once it leaves out zero."
+        ticks = [str(row["time"]) for row in rows]
+        return [
+            Chart(
+                "The effect, look by look",
+                "data up to",
+                marks,
+                f"effect on {latest.metric}",
+                ticks=ticks,
+                y_rule=0,
+                y_range=(low, high),
+                caption=caption,
+            )
+        ]
 
     def view(self) -> View:
         latest, question = self._latest, self._latest._question
@@ -77,7 +114,7 @@ class Monitor(Result):
                 else "the planned size is reached"
             )
             sentences.append(
-                f"At {row['time']}, with {row['n']:,} units, {state}. "
+                f"At {self.time} {row['time']}, with {row['n']:,} units, {state}. "
                 f"{verdict(row, latest.metric, latest.arms[0], question, 'sequential interval')}"
             )
         findings = (
@@ -178,7 +215,7 @@ def monitor(
             "A look that adds no units, or follows the one that reached planned_n, has no alpha to spend "
             "and so no bound."
         )
-    return Monitor(method, planned_n, tuple(notes), latest, tuple(rows))
+    return Monitor(name, method, planned_n, tuple(notes), latest, tuple(rows))
 
 
 def _running_samples(

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from regadjust.analyses.result import Result, Row, frame
 from regadjust.data.labels import control_among
+from regadjust.display.charts import Chart, Mark
+from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, number, percent
 from regadjust.engines.steps import Steps
 from regadjust.errors import RegadjustError, require_between, require_choice, require_whole
@@ -81,6 +82,26 @@ class Plan(Result):
                 for name, one in plans.items()
             ]
         }
+
+    def charts(self) -> list[Chart]:
+        arms, plans = (
+            len(self.sizes),
+            {"unadjusted": self.unadjusted, "adjusted": self} if self.unadjusted else {"": self},
+        )
+        x = np.linspace(0, 1.8 * max(plan.n_exact for plan in plans.values()), 41)[1:].tolist()
+        marks = [
+            Mark("line", x, [plan._model.power(n * arms, self.effect) for n in x], int(plan is self), name)
+            for name, plan in plans.items()
+        ]
+        marks.append(
+            Mark("ranges", [self.n_exact], [self.power], 2, "this plan", [self.n_exact], [self.n_exact])
+        )
+        title = f"Power to detect an effect of {self.effect:.3g}"
+        return [
+            Chart(
+                title, "units in each arm", marks, "power", y_rule=self.power, percent="y", y_range=(0, 1.02)
+            )
+        ]
 
     def view(self) -> View:
         shown = 7 if self.days else 6

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from regadjust.analyses.effects import effect_cells, effect_header, lift_interval, verdict
+from regadjust.analyses.effects import effect_cells, effect_header, forest, lift_interval, verdict
 from regadjust.analyses.fit import Fit, fit_sample
-from regadjust.analyses.result import Result, Row, frame
+from regadjust.display.charts import Chart
+from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, interval, percent
 from regadjust.engines.memory import in_memory
 from regadjust.engines.steps import Steps, run
@@ -62,6 +63,23 @@ class Resampled(Result):
     def records(self) -> dict[str, Sequence[Row]]:
         return {"effects": self._rows}
 
+    def charts(self) -> list[Chart]:
+        rows = [
+            {"method": name, **row}
+            for name, own in ((self.fit.se, self.fit.effect_rows()), (self.method, self._rows))
+            for row in own
+        ]
+        return [
+            forest(
+                "Resampled and ordinary intervals",
+                f"effect on {self.fit.metric}",
+                rows,
+                "method",
+                self.fit._question,
+                by_row=True,
+            )
+        ]
+
     def view(self) -> View:
         fit, question = self.fit, self.fit._question
         table = Table(
@@ -90,6 +108,27 @@ class AATest(Result):
 
     def records(self) -> dict[str, Sequence[Row]]:
         return {"table": self._rows}
+
+    def charts(self) -> list[Chart]:
+        rows = [
+            {
+                **row,
+                "lift": row["false_positive_rate"],
+                "lift_low": row["conf_low"],
+                "lift_high": row["conf_high"],
+            }
+            for row in self._rows
+        ]
+        return [
+            forest(
+                "False positives with no true effect",
+                "rate; the rule is alpha",
+                rows,
+                "arm",
+                Question(margin=self.alpha),
+                lifts=True,
+            )
+        ]
 
     def view(self) -> View:
         cells = [

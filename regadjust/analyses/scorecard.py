@@ -8,9 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from regadjust.analyses.effects import effect_cells, effect_header, refused_rows, verdict
+from regadjust.analyses.effects import effect_cells, effect_header, forest, refused_rows, verdict
 from regadjust.analyses.fit import Fit, fit, shared_notes
-from regadjust.analyses.result import Result, Row, frame
+from regadjust.display.charts import Chart
+from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, percent
 from regadjust.engines.steps import Steps, attempt, together
 from regadjust.errors import RegadjustError, require_between, require_choice, suggestion
@@ -129,6 +130,36 @@ class Scorecard(Result):
 
     def records(self) -> dict[str, Sequence[Row]]:
         return {"effects": self._rows, "verdicts": self._verdicts}
+
+    def charts(self) -> list[Chart]:
+        question = next(iter(self._fits.values()))._question
+        relative = [row for row in self._rows if not math.isnan(row["lift"])]
+        absolute = [row for row in self._rows if math.isnan(row["lift"]) and not math.isnan(row["estimate"])]
+        return [
+            *(
+                [
+                    forest(
+                        "Lift of each metric",
+                        "lift over the control",
+                        relative,
+                        "metric",
+                        question,
+                        lifts=True,
+                    )
+                ]
+                if relative
+                else []
+            ),
+            *(
+                [
+                    forest(
+                        "Metrics with no lift", "effect, in each metric's units", absolute, "metric", question
+                    )
+                ]
+                if absolute
+                else []
+            ),
+        ]
 
     def view(self) -> View:
         first = next(iter(self._fits.values()))

@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 from scipy import special
 
-from regadjust.analyses.result import Result, Row, frame
+from regadjust.display.charts import Chart, Mark
+from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, percent
 from regadjust.engines.steps import Steps, attempt, together
 from regadjust.errors import RegadjustError
@@ -54,6 +55,30 @@ class Screen(Result):
             "table": self._rows,
             "suggested": [{"formula": self.suggested, "variance_reduction": self.variance_reduction}],
         }
+
+    def charts(self) -> list[Chart]:
+        rows = [row for row in self._rows if not math.isnan(row["variance_reduction"])][:25]
+        kinds = {
+            "not chosen": (False, False),
+            "suggested": (True, False),
+            "probably post-treatment": (False, True),
+        }
+        marks = []
+        for series, (label, kind) in enumerate(kinds.items()):
+            if own := [y for y, row in enumerate(rows) if (row["selected"], row["post_treatment"]) == kind]:
+                marks.append(Mark("bars", [rows[y]["variance_reduction"] for y in own], own, series, label))
+        caption = "The variance that each candidate would remove on its own."
+        return [
+            Chart(
+                "What each candidate buys",
+                "further variance reduction",
+                marks,
+                rows=[row["covariate"] for row in rows],
+                x_rule=0,
+                percent="x",
+                caption=caption,
+            )
+        ]
 
     def view(self) -> View:
         def advice(row: Row) -> str:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from regadjust.analyses.effects import effect_cells, effect_header, refused_rows
+from regadjust.analyses.effects import effect_cells, effect_header, forest, refused_rows
 from regadjust.analyses.fit import Fit, fit, fit_sample, prepared, shared_notes
-from regadjust.analyses.result import Result, Row, frame
 from regadjust.arrays import Array
+from regadjust.display.charts import Chart
+from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, number, p_phrase
 from regadjust.engines.expr import both, equals
 from regadjust.engines.steps import Steps, attempt, together
@@ -73,6 +74,18 @@ class Segments(Result):
             "trend": self._trend,
             "total": self.total.effect_rows(),
         }
+
+    def charts(self) -> list[Chart]:
+        rows = [*self._rows, *({"segment": "(all rows)", **row} for row in self.total.effect_rows())]
+        return [
+            forest(
+                f"Effect by {self.by}",
+                f"effect on {self.total.metric}",
+                rows,
+                "segment",
+                self.total._question,
+            )
+        ]
 
     def view(self) -> View:
         total, question, p = self.total, self.total._question, self._test["p_value"]

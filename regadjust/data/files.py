@@ -23,11 +23,16 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 _HEAD_LINES = 200
 
 
+def is_parquet(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in PARQUET_SUFFIXES
+
+
 def read_table(
     path: str | os.PathLike[str],
     *,
     separator: str | None = None,
     decimal: str | None = None,
+    dates: str | None = None,
     encoding: str = "utf-8",
     sheet: str | None = None,
 ) -> pd.DataFrame:
@@ -39,6 +44,7 @@ def read_table(
         path: The file.
         separator: The character between cells. Detected among comma, semicolon, tab and bar.
         decimal: `"."` or `","`. Needed only when every number could be read both ways, like `1,234`.
+        dates: `"dmy"` or `"mdy"`. Needed only when every date could be read both ways, like `01/02/2024`.
         encoding: The text encoding, such as `"cp1252"` or `"utf-16"`.
         sheet: The sheet of a workbook that has several.
     """
@@ -47,13 +53,15 @@ def read_table(
         raise RegadjustError(f"There is no file at {str(file)!r}. Check the path.")
     if decimal is not None:
         require_choice("decimal", decimal, (".", ","))
+    if dates is not None:
+        require_choice("dates", dates, ("dmy", "mdy"))
     try:
-        if file.suffix.lower() in PARQUET_SUFFIXES:
+        if is_parquet(file):
             frame = pd.read_parquet(file)
         elif file.suffix.lower() == ".xlsx":
-            frame = typed_columns(_workbook_cells(file, sheet), decimal)
+            frame = typed_columns(_workbook_cells(file, sheet), decimal, dates)
         else:
-            frame = typed_columns(_text_cells(file, separator, encoding), decimal)
+            frame = typed_columns(_text_cells(file, separator, encoding), decimal, dates)
     except RegadjustError:
         raise
     except (UnicodeError, LookupError) as error:

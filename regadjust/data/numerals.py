@@ -4,11 +4,14 @@ import re
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from regadjust.data.cells import EMPTY_WORDS
+from regadjust.data.dates import DATE, parse_dates
+from regadjust.errors import RegadjustError
 
 # "None" is left as text, for it may name the arm that got no discount. As a number it still reads as missing.
 _EMPTY = pa.array(sorted(EMPTY_WORDS - {"none"}))
@@ -16,12 +19,12 @@ _EITHER_WAY = r"^[+-]?([1-9]\d{0,2}[.,]\d{3}|\d+)$"
 _PEEK_ROWS = 1000
 
 
-def typed_columns(cells: pa.Table, decimal: str | None) -> pd.DataFrame:
+def typed_columns(cells: pa.Table, decimal: str | None, dates: str | None) -> pd.DataFrame:
     columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
     filled = reduce(pc.or_, [pc.not_equal(column, "") for column in columns])
     columns = [column.filter(filled) for column in columns]
     comma_file = decimal == "," or (decimal is None and any(map(_shows_decimal_comma, columns)))
-    typed = [_typed(column, decimal, comma_file) for column in columns]
+    typed = [_iso_dates(column, dates) or _typed(column, decimal, comma_file) for column in columns]
     frame = pd.DataFrame({index: _series(column) for index, column in enumerate(typed)}, copy=False)
     frame.columns = cells.column_names
     return frame
@@ -71,6 +74,23 @@ def _typed(column: Any, decimal: str | None, comma_file: bool) -> Any:
         text = pc.replace_substring(digits, ",", ".")
     typed = _cast(text)
     return column if typed is None else typed
+
+
+def _iso_dates(column: Any, order: str | None) -> Any:
+    """A column of dates in one spelling, so that it sorts. None if it is no such thing, or is ambiguous."""
+    text = _without_empties(column)
+    if text.null_count == len(text) or not _all_match(text, DATE):
+        return None
+    values = text.unique().drop_null()
+    try:
+        times = parse_dates(values.to_pylist(), "", order)
+    except RegadjustError:
+        return None
+    stamps = times.tz_localize(None).to_numpy()
+    spelt = np.datetime_as_string(stamps, "D" if (times == times.normalize()).all() else "s")
+    return pa.chunked_array(
+        [pa.array(spelt.tolist(), pa.string()).take(pc.index_in(text, values).combine_chunks())]
+    )
 
 
 def _series(column: Any) -> Any:

@@ -1,8 +1,13 @@
-"""A view as terminal text or as HTML."""
+"""A view as terminal text, HTML or Markdown, and rows as CSV. In each, a label stays text."""
 
+import csv
 import html
+import io
+import math
+import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from regadjust.display.view import Table, View, printable
 
@@ -73,3 +78,41 @@ def as_html(view: View) -> str:
     sentences = "".join(f"<p>{escape(text)}</p>" for text in (view.answer, *view.findings))
     tables = "".join(map(html_table, view.tables))
     return f"<div><p><strong>{escape(view.title)}</strong></p>{tables}{sentences}{html_facts(view)}</div>"
+
+
+def markdown_text(text: str) -> str:
+    escaped = re.sub(r"([\\`*_\[\]|~#$!@]|:(?=//)|(?<=www)\.)", r"\\\1", printable(text))
+    return html.escape(escaped, quote=False)
+
+
+def as_markdown(view: View) -> str:
+    blocks = [f"## {markdown_text(view.title)}", f"**{markdown_text(view.answer)}**"]
+    for table in view.tables:
+        header, *rows = _aligned(table, markdown_text)
+        rule = [
+            "-" * max(len(cell) - 1, 1) + ("-" if position < table.labels else ":")
+            for position, cell in enumerate(header)
+        ]
+        blocks += [
+            markdown_text(table.caption),
+            "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows)),
+        ]
+    facts = [*view.method, *(("Note", note) for note in view.notes)]
+    blocks += [
+        *map(markdown_text, view.findings),
+        "\n".join(f"- **{label}:** {markdown_text(text)}" for label, text in facts),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):  # a spreadsheet would run a label that starts like a formula
+            return "'" * value.lstrip().startswith(tuple("=+-@")) + printable(value)
+        return "" if isinstance(value, float) and math.isnan(value) else value
+
+    text, columns = io.StringIO(), list(dict.fromkeys(column for row in rows for column in row))
+    csv.writer(text, lineterminator="\n").writerows(
+        [map(cell, columns), *([cell(row.get(column)) for column in columns] for row in rows)]
+    )
+    return text.getvalue().removesuffix("\n")

@@ -63,7 +63,11 @@ class Rows(ABC):
         """Each column's sum over rows."""
 
     @abstractmethod
-    def totals(self, values: Array, code: Expr, size: int) -> Any:
+    def bin(self, values: Array, size: int) -> Expr | Array:
+        """A code for `totals`: the whole part of each value, held between 0 and size - 1."""
+
+    @abstractmethod
+    def totals(self, values: Array, code: Expr | Array, size: int) -> Any:
         """Sums over the rows of each code: (columns, size)."""
 
 

@@ -198,8 +198,11 @@ class ArrayRows(Rows):
     def sums(self, values: Array) -> Array:
         return np.asarray(values.sum(1))
 
-    def totals(self, values: Array, code: Expr, size: int) -> Array:
-        codes = np.asarray(self._value(code), dtype=np.intp)
+    def bin(self, values: Array, size: int) -> Array:
+        return np.asarray(values.clip(0, size - 1).astype(np.intp))
+
+    def totals(self, values: Array, code: Expr | Array, size: int) -> Array:
+        codes = np.asarray(self._value(code), dtype=np.intp) if isinstance(code, Expr) else code
         totals = np.empty((len(values), size))
         for total, row in zip(totals, values, strict=True):
             total[:] = np.bincount(codes, row, size)

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from regadjust.data.output import write_text
-from regadjust.display.render import as_html, as_text
+from regadjust.display.charts import Chart, Mark
+from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, number
 from regadjust.errors import RegadjustError
 
@@ -22,7 +23,7 @@ MAX_FILE_BYTES = 2_000_000
 
 
 @dataclass(frozen=True, repr=False)
-class Theta:
+class Theta(Result):
     """Slopes from `learn_theta`, for any later experiment to use as `cuped(..., theta=saved)`.
 
     Attributes:
@@ -46,7 +47,7 @@ class Theta:
     @property
     def table(self) -> pd.DataFrame:
         """`covariate, theta`."""
-        return pd.DataFrame(self.slopes.items(), columns=["covariate", "theta"])
+        return frame(self.records()["table"])
 
     def to_json(self) -> str:
         """The text that `save` writes."""
@@ -93,11 +94,12 @@ class Theta:
         rows = [[name, number(slope)] for name, slope in self.slopes.items()]
         return View(f"Theta for {self.formula}", answer, [Table(["covariate", "theta"], rows)])
 
-    def __repr__(self) -> str:
-        return as_text(self.view())
+    def records(self) -> dict[str, Sequence[Row]]:
+        return {"table": [{"covariate": name, "theta": slope} for name, slope in self.slopes.items()]}
 
-    def _repr_html_(self) -> str:
-        return as_html(self.view())
+    def charts(self) -> list[Chart]:
+        bars = Mark("bars", list(self.slopes.values()), range(len(self.slopes)))
+        return [Chart("Slopes learnt on history", "theta", [bars], rows=list(self.slopes), x_rule=0)]
 
 
 def _is_sound(content: dict[str, Any]) -> bool:

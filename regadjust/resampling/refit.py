@@ -46,7 +46,8 @@ def with_counts(sample: Sample, counts: Array, family: str | None) -> Array:
     means = run(engine, attempt(steps()))
     if isinstance(means, RegadjustError):
         return np.full(len(design.arms), np.nan)
-    return np.array([0.0, *(means.estimate(arm, 0) for arm in range(1, means.arms))]) + float(means.value[0])
+    effects = [0.0, *(means.estimate(arm, 0) for arm in range(1, means.arms))]
+    return np.array([effect + means.value[0] for effect in effects])
 
 
 def with_arms(sample: Sample, arms: Array, family: str | None) -> ArmMeans | None:

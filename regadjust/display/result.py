@@ -1,26 +1,28 @@
-"""What every result has: a printed form, a notebook form and JSON."""
+"""What every result has: a printed form, a notebook form, charts and JSON."""
 
 import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from regadjust.display.charts import Chart, figure
 from regadjust.display.render import as_html, as_text
 from regadjust.display.view import View
 from regadjust.version import __version__
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Row = Mapping[str, Any]
 
 
 class Result(ABC):
     """Frozen and picklable, with no rows of data. Each table is built afresh, so editing one is harmless."""
-
-    notes: tuple[str, ...]
 
     @abstractmethod
     def view(self) -> View:
@@ -29,6 +31,14 @@ class Result(ABC):
     @abstractmethod
     def records(self) -> dict[str, Sequence[Row]]:
         """Its tables by name, the main one first."""
+
+    @abstractmethod
+    def charts(self) -> Sequence[Chart]:
+        """What it draws."""
+
+    def plot(self) -> "Figure":
+        """Its charts as one matplotlib figure."""
+        return figure(self.charts())
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `to_json`, as Python values."""

@@ -1,0 +1,185 @@
+"""The `regadjust` command. Each subcommand is one analysis of a study, as a TOML file would declare it."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from regadjust.errors import RegadjustError
+from regadjust.version import __version__
+
+
+def _pairs(convert: Callable[[str], Any]) -> Callable[[str], tuple[str, Any]]:
+    def name_and_value(text: str) -> tuple[str, Any]:
+        name, equals, value = text.rpartition("=")
+        if not equals:
+            raise argparse.ArgumentTypeError(f"{text!r} should be NAME=VALUE")
+        return name.strip(), convert(value.strip())
+
+    return name_and_value
+
+
+def _by_name(convert: Callable[[str], Any], metavar: str, text: str) -> dict[str, Any]:
+    return {"type": _pairs(convert), "nargs": "+", "action": "extend", "metavar": metavar, "help": text}
+
+
+def _number(text: str) -> dict[str, Any]:
+    return {"type": float, "metavar": "X", "help": text}
+
+
+def _whole(text: str) -> dict[str, Any]:
+    return {"type": int, "metavar": "N", "help": text}
+
+
+def _column(text: str) -> dict[str, Any]:
+    return {"metavar": "COLUMN", "help": text}
+
+
+READER: dict[str, dict[str, Any]] = {
+    "separator": {"help": "between cells; detected by default"},
+    "decimal": {
+        "choices": [".", ","],
+        "metavar": "MARK",
+        "help": "the decimal mark, where numbers read both ways",
+    },
+    "dates": {"choices": ["dmy", "mdy"], "help": "the order, where dates read both ways"},
+    "encoding": {"help": "default: utf-8"},
+    "sheet": {"help": "of a workbook"},
+}
+DESIGN: dict[str, dict[str, Any]] = {
+    "treatment": _column("names each row's arm"),
+    "control": {"metavar": "ARM", "help": "needed unless its name says so"},
+    "unit": _column("id of what was randomised"),
+    "cluster": _column("cluster the errors here"),
+    "strata": _column("blocks, pairs or ramp-up phases"),
+    "weights": _column("sampling weights"),
+    "counts": _column("how many rows each stands for"),
+    "split": _by_name(float, "ARM=SHARE", "the planned shares"),
+    "missing_outcome": {"choices": ["error", "drop", "zero"], "help": "what an empty outcome means"},
+}
+OPTIONS: dict[str, dict[str, Any]] = {
+    "se": {"help": "classical, HC0-HC3 or CR0-CR3; default: HC2, or CR2 with clusters"},
+    "target": {"choices": ["population", "sample"]},
+    "alpha": _number("default: 0.05"),
+    "alternative": {"choices": ["two-sided", "greater", "less"]},
+    "margin": _number("the effect under the null hypothesis"),
+    "family": {"choices": ["binomial", "poisson"]},
+    "correction": {"help": "holm (default), bonferroni, bh, by or none"},
+    "primary": {"metavar": "METRIC", "help": "must improve for an arm to ship"},
+    "guardrails": _by_name(
+        lambda text: text if text.endswith("%") else float(text),
+        "METRIC=MARGIN",
+        "tolerated harm: 0.5 or 2%%",
+    ),
+    "better": _by_name(str, "METRIC=WAY", "higher or lower"),
+    "by": _column("splits the rows") | {"required": True},
+    "candidates": {"nargs": "+", "metavar": "TERM", "required": True},
+    "time": _column("when each row arrived") | {"required": True},
+    "planned_n": _number("planned units over all arms") | {"required": True},
+    "method": {"help": "always-valid (default), obrien-fleming or pocock"},
+    "every": _number("days or steps between looks"),
+    "n_per_arm": _number("units for each arm"),
+    "effect": _number("in the metric's units"),
+    "lift": _number("as a fraction: 0.05 for 5%%"),
+    "power": _number("such as 0.8"),
+    "baseline": _number("the control's mean; a conversion rate unless --sd is given"),
+    "sd": _number("the metric's standard deviation"),
+    "rho": _number("the covariates' correlation with the outcome"),
+    "cluster_size": _number("rows for each unit"),
+    "icc": _number("their intraclass correlation"),
+    "arms": _whole("default: 2"),
+    "metrics": _whole("how many share alpha"),
+    "sequential": {"metavar": "METHOD", "help": "a method of monitor"},
+    "looks": _whole("default: 5"),
+    "daily_traffic": _number("new units a day"),
+}
+_FIT = "se target alpha alternative margin family"
+COMMANDS = {
+    "fit": ("estimate each arm's effect", _FIT),
+    "compare": ("set unadjusted, CUPED, ANCOVA and Lin side by side", _FIT),
+    "scorecard": (
+        "many metrics, corrected, with a verdict",
+        "correction primary guardrails better se target alpha",
+    ),
+    "segments": ("effects by segment", "by correction se target alpha family"),
+    "screen": ("rank covariates to add", "candidates"),
+    "check": ("check the sample ratio, balance and outliers", ""),
+    "monitor": ("look at a running experiment", "time planned_n method every se alpha family"),
+    "plan": (
+        "solve for size, effect or power",
+        "n_per_arm effect lift power baseline sd rho cluster_size icc alpha alternative arms metrics "
+        "sequential looks daily_traffic",
+    ),
+    "theta": ("learn CUPED's slopes on history", ""),
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="regadjust", description="Analyse randomised experiments with formulas."
+    )
+    parser.add_argument("--version", action="version", version=f"regadjust {__version__}")
+    commands = parser.add_subparsers(dest="kind", required=True, metavar="COMMAND")
+    others = {
+        "run": ("run the analyses that a TOML file declares", ""),
+        "demo": ("compare the methods on simulated data", ""),
+    }
+    for kind, (purpose, own) in (COMMANDS | others).items():
+        command = commands.add_parser(
+            kind, help=purpose, description=purpose, argument_default=argparse.SUPPRESS, allow_abbrev=False
+        )
+        if kind == "run":
+            command.add_argument("file", help="analysis.toml")
+        elif kind != "demo":
+            optional: dict[str, Any] = {"nargs": "?"} if kind == "plan" else {}
+            command.add_argument("file", help="CSV, TSV, gzip, xlsx or Parquet", **optional)
+            many: dict[str, Any] = {"nargs": "+"} if kind == "scorecard" else optional
+            command.add_argument("formula", help="such as 'revenue ~ variant + pre_revenue'", **many)
+            design = DESIGN | {"treatment": DESIGN["treatment"] | {"required": kind != "plan"}}
+            design["thetas"] = _by_name(str, "NAME=FILE", "saved thetas, for cuped(..., theta=NAME)")
+            groups = {
+                "analysis": {name: OPTIONS[name] for name in own.split()},
+                "design": {"missing_outcome": DESIGN["missing_outcome"]} if kind == "theta" else design,
+                "reading the file": READER,
+            }
+            for title, options in groups.items():
+                group = command.add_argument_group(title)
+                for name, settings in options.items():
+                    group.add_argument(f"--{name.replace('_', '-')}", **settings)
+        output = command.add_argument_group("output")
+        output.add_argument("--format", choices=["table", "json", "csv"], default="table")
+        output.add_argument("--report", metavar="FILE", help="also write an .html, .md or .json report")
+        if kind == "theta":
+            output.add_argument("--save", metavar="FILE", help="write the theta file")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = vars(_parser().parse_args(arguments))
+    try:
+        from regadjust.commands.study import printed, study_of
+
+        form = given.pop("format")
+        study = study_of(given, READER, DESIGN)
+        text = printed(study.run(), form)
+        if study.path is None and given["kind"] == "demo" and form == "table":
+            text = f"{study.title}\n\n{text}"
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except RegadjustError as refusal:
+        print(f"regadjust: {_with_flags(str(refusal))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader has all that it wanted
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _with_flags(message: str) -> str:
+    """The library names its arguments; add how they are typed here."""
+    from regadjust.display.view import printable
+
+    flags = [f"--{name.replace('_', '-')}" for name in DESIGN | OPTIONS if f" {name}=" in f" {message}"]
+    return printable(message) + (f" (On the command line: {', '.join(flags)}.)" if flags else "")

@@ -1,0 +1,231 @@
+"""A whole declared analysis, from a TOML file or from the command's arguments."""
+
+import inspect
+import json
+import tomllib
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from regadjust.data.files import is_parquet, read_table
+from regadjust.datasets import search_experiment
+from regadjust.display.render import as_csv
+from regadjust.display.result import Result
+from regadjust.errors import RegadjustError, listed, require_choice, suggestion
+from regadjust.experiment import Experiment
+from regadjust.model.theta import Theta
+from regadjust.planning import learn_theta, plan
+from regadjust.reporting import report, writer_for
+
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 200_000
+KINDS = (
+    "fit",
+    "compare",
+    "scorecard",
+    "segments",
+    "screen",
+    "check",
+    "aa_test",
+    "monitor",
+    "bootstrap",
+    "permutation_test",
+    "plan",
+)
+
+
+@dataclass(frozen=True)
+class Study:
+    analyses: Sequence[dict[str, Any]]
+    path: Path | None = None  # None is the simulated search experiment
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    design: Mapping[str, Any] = field(default_factory=dict)
+    thetas: Mapping[str, Path] = field(default_factory=dict)
+    title: str = "Experiment report"
+    report: Path | None = None
+    save: Path | None = None
+    declared_in: Path | None = None
+
+    def run(self) -> list[Result]:
+        self._check_outputs()
+        context = {name: Theta.load(path) for name, path in self.thetas.items()}
+        data: Any = self.path
+        if self.path is None:
+            data = search_experiment()
+        elif self.reading or not is_parquet(self.path):
+            data = read_table(self.path, **self.reading)
+        experiment = None
+        results: list[Result] = []
+        for analysis in self.analyses:
+            kind, options = analysis["kind"], {key: value for key, value in analysis.items() if key != "kind"}
+            if kind == "theta":
+                results.append(theta := learn_theta(history=data, **options, **self.design))
+                if self.save:
+                    theta.save(self.save)
+            elif kind == "plan":
+                past: dict[str, Any] = (
+                    {"history": data, "design": {**self.design, "context": context}}
+                    if "formula" in options
+                    else {}
+                )
+                results.append(plan(**options, **past))
+            else:
+                experiment = experiment or Experiment(data, **self.design, context=context)
+                results.append(getattr(experiment, kind)(**options))
+        if self.report:
+            report(*results, title=self.title).save(self.report)
+        return results
+
+    def _check_outputs(self) -> None:
+        inputs = [
+            path for path in (self.path, self.declared_in, *self.thetas.values()) if path and path.exists()
+        ]
+        outputs = [path for path in (self.report, self.save) if path]
+        for output in outputs:
+            if output.exists() and any(output.samefile(path) for path in inputs):
+                raise RegadjustError(
+                    f"{str(output)!r} is one of the inputs and will not be overwritten. Choose another name."
+                )
+        if len({path.resolve() for path in outputs}) < len(outputs):
+            raise RegadjustError("--report and --save name one file. Give each its own.")
+        if self.report:
+            writer_for(self.report)
+
+
+def study_of(arguments: Mapping[str, Any], reader: Collection[str], design: Collection[str]) -> Study:
+    given: dict[str, Any] = {
+        key: dict(value) if key in ("split", "guardrails", "better", "thetas") else value
+        for key, value in arguments.items()
+    }
+    kind = given["kind"]
+    file, saved_to, report_to = (
+        Path(given.pop(key)).expanduser() if key in given else None for key in ("file", "save", "report")
+    )
+    if kind == "run":
+        assert file is not None
+        study = load(file)
+        return replace(study, report=report_to or study.report)
+    if kind == "demo":
+        title = "Simulated data: a search-layout test of 10,000 users with a true effect of 3"
+        comparison = {"kind": "compare", "formula": "search_rate ~ variant + pre_search_rate"}
+        return Study([comparison], design={"treatment": "variant"}, title=title, report=report_to)
+    if (file is None) != ("formula" not in given):
+        raise RegadjustError("A plan from history needs both the file and a formula.")
+    if kind == "scorecard":
+        given["formulas"] = given.pop("formula")
+    thetas = {name: Path(path).expanduser() for name, path in given.pop("thetas", {}).items()}
+    planned_split = {"split"} if kind == "plan" else set()
+    reading, declared = (
+        {key: given.pop(key) for key in list(given) if key in keys}
+        for keys in (reader, set(design) - planned_split)
+    )
+    if file is None and (declared or reading):
+        raise RegadjustError(
+            f"{listed([*declared, *reading])} describe a file of history. Give the file and a formula, or "
+            "leave them out."
+        )
+    return Study([given], file, reading, declared, thetas, report=report_to, save=saved_to)
+
+
+def load(file: Path) -> Study:
+    """Paths in the file are relative to it. Every key is checked before any data is read."""
+    try:
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise RegadjustError(f"it is over {MAX_FILE_BYTES:,} bytes")
+        content = tomllib.loads(file.read_text("utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise RegadjustError(
+            f"{str(file)!r} cannot be read as an analysis file: {str(error)[:200]}. Correct it."
+        ) from error
+    if content.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise RegadjustError(
+            f"{file.name} has version {content['version']!r}; this release reads {FORMAT_VERSION}. Upgrade "
+            "regadjust."
+        )
+    _check_keys(
+        content,
+        file.name,
+        ("version", "title", "report", "data", "design", "thetas", "analysis"),
+        ("data", "design", "analysis"),
+    )
+    _check_arguments(content["data"], "[data]", read_table, ())
+    _check_arguments(content["design"], "[design]", Experiment, ("data", "context"))
+    analyses, thetas = content["analysis"], content.get("thetas", {})
+    if (
+        not isinstance(analyses, list)
+        or not 0 < len(analyses) <= 200
+        or not all(isinstance(one, dict) for one in analyses)
+    ):
+        raise RegadjustError(f"{file.name} needs 1 to 200 sections headed [[analysis]], with two brackets.")
+    for position, analysis in enumerate(analyses, 1):
+        require_choice("kind", kind := analysis.get("kind"), KINDS)
+        options = {key: value for key, value in analysis.items() if key != "kind"}
+        function = plan if kind == "plan" else getattr(Experiment, kind)
+        _check_arguments(options, f"analysis {position} ({kind})", function, ("self", "history", "design"))
+    texts = [
+        *content["data"].values(),
+        content.get("title", ""),
+        content.get("report", ""),
+        *(thetas.values() if isinstance(thetas, dict) else [0]),
+    ]
+    if not all(isinstance(text, str) and "\0" not in text for text in texts):
+        raise RegadjustError(
+            f"In {file.name}, title, report and the values under [data] and [thetas] must be text in quotes."
+        )
+
+    def located(path: str) -> Path:
+        return file.parent / Path(path).expanduser()
+
+    reading = {key: value for key, value in content["data"].items() if key != "path"}
+    saved = {name: located(path) for name, path in thetas.items()}
+    report_to = located(content["report"]) if "report" in content else None
+    return Study(
+        analyses,
+        located(content["data"]["path"]),
+        reading,
+        content["design"],
+        saved,
+        content.get("title", Study.title),
+        report_to,
+        None,
+        file,
+    )
+
+
+def _check_arguments(
+    section: Any, place: str, function: Callable[..., Any], supplied: Collection[str]
+) -> None:
+    parameters = {
+        name: one for name, one in inspect.signature(function).parameters.items() if name not in supplied
+    }
+    _check_keys(
+        section, place, parameters, [name for name, one in parameters.items() if one.default is one.empty]
+    )
+
+
+def _check_keys(section: Any, place: str, known: Collection[str], required: Collection[str]) -> None:
+    if not isinstance(section, dict):
+        raise RegadjustError(f"{place} must be a section with keys, such as {listed(required)}.")
+    for key in section:
+        if key not in known:
+            raise RegadjustError(f"{place} has an unknown key, {key[:80]!r}. {suggestion(key, known)}")
+    if lacking := [key for key in required if key not in section]:
+        raise RegadjustError(f"{place} lacks {listed(lacking)}. Add it.")
+
+
+def printed(results: Sequence[Result], form: str) -> str:
+    if form == "json":
+        return (
+            results[0].to_json()
+            if len(results) == 1
+            else json.dumps([result.to_dict() for result in results], indent=2)
+        )
+    if form == "csv":
+        tables = [next(iter(result.records().values())) for result in results]
+        return as_csv(
+            tables[0]
+            if len(tables) == 1
+            else [{"analysis": number, **row} for number, rows in enumerate(tables, 1) for row in rows]
+        )
+    return "\n\n\n".join(map(str, results))

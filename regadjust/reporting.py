@@ -1,0 +1,99 @@
+"""Results as one self-contained page: the answer, then the evidence, then the method."""
+
+import json
+import os
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+from regadjust.data.output import write_text
+from regadjust.display.charts import svg
+from regadjust.display.render import as_markdown, escape, html_facts, html_table, markdown_text
+from regadjust.display.result import Result
+from regadjust.errors import RegadjustError
+from regadjust.version import __version__
+
+_READING = (
+    "An interval holds the effects that are compatible with the data; over many experiments, 95% intervals "
+    "contain the true effect 95% of the time. One that includes zero does not show that there is no effect."
+)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result of `report`."""
+
+    results: tuple[Result, ...]
+    title: str
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an `.html`, `.md` or `.json` file, atomically. Only HTML has the charts."""
+        write_text(path, getattr(self, writer_for(path))())
+
+    def to_html(self) -> str:
+        """One page with inline SVG, no script and no outside resource."""
+        style = resources.files("regadjust.display").joinpath("report.css").read_text("utf-8")
+        sections = "\n".join(_section(result, position) for position, result in enumerate(self.results))
+        return f"""<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{escape(self.title)}</title><style>{style}</style></head>
+<body><main><h1>{escape(self.title)}</h1>
+{sections}
+<footer><p>{_READING}</p><p>Made with regadjust {__version__}.</p></footer></main></body></html>
+"""
+
+    def to_markdown(self) -> str:
+        """The sentences and tables."""
+        sections = [as_markdown(result.view()) for result in self.results]
+        return "\n\n".join(
+            [f"# {markdown_text(self.title)}", *sections, _READING, f"Made with regadjust {__version__}.\n"]
+        )
+
+    def to_json(self) -> str:
+        """Each result's JSON, in a list."""
+        content = {
+            "title": self.title,
+            "results": [result.to_dict() for result in self.results],
+            "version": __version__,
+        }
+        return json.dumps(content, indent=2) + "\n"
+
+
+def report(*results: Result, title: str = "Experiment report") -> Report:
+    """Gather results for `.save("out.html")`. The first one's answer opens the page."""
+    if not results or not all(isinstance(result, Result) for result in results):
+        raise RegadjustError(
+            "report takes results, as in ra.report(exp.compare(formula), exp.check(formula))."
+        )
+    return Report(results, str(title))
+
+
+def writer_for(path: str | os.PathLike[str]) -> str:
+    writer = {".html": "to_html", ".htm": "to_html", ".md": "to_markdown", ".json": "to_json"}.get(
+        Path(path).suffix.lower()
+    )
+    if writer is None:
+        raise RegadjustError(
+            f"A report cannot be saved as {str(path)!r}. End the name with .html, .md or .json."
+        )
+    return writer
+
+
+def _section(result: Result, position: int) -> str:
+    view = result.view()
+    alarms = "".join(
+        f'<p class="alarm" role="alert">{escape(note)}</p>' for note in view.notes if "Failed check" in note
+    )
+    findings = "".join(f"<li>{escape(text)}</li>" for text in view.findings)
+    figures = "".join(
+        f'<figure role="img" aria-label="{escape(chart.title)}">{svg(chart, f"{position} {index}")}'
+        f"<figcaption>{escape(chart.caption)}</figcaption></figure>"
+        for index, chart in enumerate(result.charts())
+    )
+    return (
+        f'<section><p class="answer">{escape(view.answer)}</p>{alarms}<h2>{escape(view.title)}</h2>'
+        f"{''.join(map(html_table, view.tables))}<ul>{findings}</ul>"
+        f'<div class="charts">{figures}</div><h3>Method</h3>{html_facts(view)}</section>'
+    )
