@@ -9,6 +9,10 @@ class RegadjustError(ValueError):
     """A refusal. The message names the column or option, what was found, and what to type instead."""
 
 
+class BadData(RegadjustError):
+    """A fault in the rows, which more of them cannot cure."""
+
+
 def listed(items: Iterable[object], most: int = 8) -> str:
     """Quote the first few items for a message."""
     shown = [repr(item)[:60] for item in items]

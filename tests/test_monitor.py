@@ -142,3 +142,11 @@ def test_a_sequential_plan_has_its_power(method):
         looks.n.to_numpy() / 4
     )
     assert (walks > looks.bound.to_numpy()).any(1).mean() == pytest.approx(0.8, abs=0.005)
+
+
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "missing_outcome"), (np.inf, "infinite")])
+def test_a_bad_row_in_a_late_look_is_an_error(value, message):
+    users = ra.datasets.search_experiment(n=600)
+    users.loc[users.day.idxmax(), "search_rate"] = value
+    with pytest.raises(ra.RegadjustError, match=message):
+        ra.Experiment(users, treatment="variant").monitor("search_rate ~ variant", time="day", planned_n=600)

@@ -223,7 +223,7 @@ class Comparison(Result):
         if best is None:
             return []
         return [
-            f"The smallest error is that of {best['method']} (variance cut: "
+            f"The smallest error is that of {best['method']!r} (variance cut: "
             f"{percent(best['variance_reduction'])}). Choose a method by its error or beforehand, never by "
             "its estimate or p-value."
         ]

@@ -14,7 +14,7 @@ from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, number
 from regadjust.engines.expr import apply, both
 from regadjust.engines.steps import Steps, attempt, together
-from regadjust.errors import RegadjustError
+from regadjust.errors import BadData, RegadjustError
 from regadjust.estimation.means import Question
 from regadjust.estimation.sequential import METHODS, AlwaysValid, Spending, mixture_size, spending_bounds
 from regadjust.formula.parser import Formula
@@ -171,7 +171,7 @@ def monitor(
         for look, part in enumerate(parts)
     )
     fitted = {look: one for look, one in enumerate(fits) if isinstance(one, Fit)}
-    if not fitted:
+    if not fitted or isinstance(fits[-1], BadData):
         raise fits[-1]  # type: ignore[misc]
     sizes = {look: count_units(design, parts[look].where, sum(one._rows)) for look, one in fitted.items()}
     if method == "always-valid":

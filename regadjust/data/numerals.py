@@ -13,10 +13,12 @@ from regadjust.data.cells import EMPTY_WORDS
 from regadjust.data.dates import DATE, parse_dates
 from regadjust.errors import RegadjustError
 
-# "None" is left as text, for it may name the arm that got no discount. As a number it still reads as missing.
+# Among a few values "None" stays text, for it may name the arm that got no discount.
 _EMPTY = pa.array(sorted(EMPTY_WORDS - {"none"}))
+_EMPTY_OR_NONE = pa.array(sorted(EMPTY_WORDS))
 _EITHER_WAY = r"^[+-]?([1-9]\d{0,2}[.,]\d{3}|\d+)$"
 _PEEK_ROWS = 1000
+_FEW_LABELS = 12
 
 
 def typed_columns(cells: pa.Table, decimal: str | None, dates: str | None) -> pd.DataFrame:
@@ -41,12 +43,12 @@ def _all_match(text: Any, pattern: str) -> bool:
     return all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in parts)
 
 
-def _without_empties(text: Any) -> Any:
-    return pc.if_else(pc.is_in(pc.ascii_lower(text), _EMPTY), None, text)
+def _without_empties(text: Any, words: Any = _EMPTY) -> Any:
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), words), None, text)
 
 
 def _shows_decimal_comma(column: Any) -> bool:
-    text = _without_empties(column.slice(0, _PEEK_ROWS))
+    text = _without_empties(column.slice(0, _PEEK_ROWS), _EMPTY_OR_NONE)
     return _all_match(text, _pattern(",")) and not _all_match(text, _pattern("."))
 
 
@@ -63,7 +65,8 @@ def _cast(text: Any) -> Any:
 
 
 def _typed(column: Any, decimal: str | None, comma_file: bool) -> Any:
-    text = _without_empties(column)
+    many = len(column.slice(0, _PEEK_ROWS).unique()) > _FEW_LABELS
+    text = _without_empties(column, _EMPTY_OR_NONE if many else _EMPTY)
     if not comma_file and (typed := _cast(text)) is not None:
         return typed
     marks = [mark for mark in ([decimal] if decimal else [",", "."]) if _all_match(text, _pattern(mark))]

@@ -12,7 +12,7 @@ import numpy as np
 
 from regadjust.engines.expr import Expr, both, stored
 from regadjust.engines.steps import Steps, together
-from regadjust.errors import RegadjustError, require_between, require_whole
+from regadjust.errors import BadData, RegadjustError, require_between, require_whole
 from regadjust.formula.parser import Formula
 from regadjust.formula.syntax import Factor
 from regadjust.model.covariates import Covariate, bind_covariates
@@ -183,7 +183,7 @@ def _outcomes(
             )
             found = f"{' or '.join(map(repr, values))} is missing in {lost.sum():,.0f} rows ({by_arm})"
             if policy == "error":
-                raise RegadjustError(
+                raise BadData(
                     f"The outcome {found}. If that means nothing happened, pass missing_outcome='zero'; if "
                     "the outcome is unknown, pass missing_outcome='drop'."
                 )

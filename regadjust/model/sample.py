@@ -11,7 +11,7 @@ from regadjust.engines.base import Block
 from regadjust.engines.expr import ONE, Expr, apply, lookup, pair
 from regadjust.engines.memory import in_memory
 from regadjust.engines.steps import Steps
-from regadjust.errors import RegadjustError, listed
+from regadjust.errors import BadData, RegadjustError, listed
 from regadjust.estimation.metrics import Distribution
 from regadjust.estimation.moments import Moments
 from regadjust.formula.parser import Formula
@@ -139,7 +139,7 @@ def prepare(
                 names = {c.expr: c.name for c in model.covariates} | {
                     e: name for name, e in model.outcomes.items()
                 }
-                raise RegadjustError(
+                raise BadData(
                     f"{listed(map(names.get, fault.columns))} has values that are infinite, too large to "
                     "square, or undefined, like the log of zero. Correct those rows, or use a transform "
                     "that is defined for them, such as np.log1p."
