@@ -13,6 +13,10 @@ class BadData(RegadjustError):
     """A fault in the rows, which more of them cannot cure."""
 
 
+class ReadFailure(RegadjustError):
+    """The table could not be read, or changed meanwhile. No part of an analysis survives that."""
+
+
 def listed(items: Iterable[object], most: int = 8) -> str:
     """Quote the first few items for a message."""
     shown = [repr(item)[:60] for item in items]

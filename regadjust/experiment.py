@@ -1,7 +1,7 @@
 """The front door: holds the design and hands each question to its analysis."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -15,16 +15,15 @@ from regadjust.analyses.scorecard import Rules, Scorecard, scorecard
 from regadjust.analyses.screen import Screen, screen
 from regadjust.analyses.segments import Segments, segments
 from regadjust.engines.sources import engine_for
-from regadjust.engines.steps import Steps, run
+from regadjust.engines.steps import run
 from regadjust.errors import RegadjustError, require_between
 from regadjust.estimation.means import Question
 from regadjust.estimation.multiplicity import correction_named
 from regadjust.estimation.sequential import method_named
 from regadjust.formula.parser import parse
-from regadjust.model.design import Declaration, Design, declare
+from regadjust.model.access import Access
+from regadjust.model.design import Declaration, declare
 from regadjust.model.split import with_ratio_check
-
-T = TypeVar("T")
 
 
 def _texts(option: str, values: Any) -> list[str]:
@@ -38,7 +37,8 @@ class Experiment:
     """A randomised experiment: its data and its design, declared once.
 
     Args:
-        data: A pandas, Polars or Arrow table, or the path of a file. Never modified.
+        data: A pandas, Polars or Arrow table; the path of a file, or of a Parquet folder or glob; or a lazy
+            Polars, DuckDB, Spark or Ibis table. Never modified.
         treatment: The column that names each row's arm.
         control: The control arm. By default `False`, the smallest number, or the one label that says so.
         unit: The id of what was randomised. If a unit has several rows, errors are clustered on it.
@@ -78,19 +78,19 @@ class Experiment:
             missing_outcome=missing_outcome,
             context=context,
         )
-        engine = engine_for(data)
-        self._design = run(engine, with_ratio_check(declare(engine, declared)))
+        self._access = Access(
+            engine_for(data),
+            declared,
+            lambda engine: run(engine, with_ratio_check(declare(engine, declared))),
+        )
 
     @property
     def arms(self) -> tuple[Any, ...]:
         """The arms, control first."""
-        return tuple(self._design.arms)
+        return tuple(self._access.design.arms)
 
     def __repr__(self) -> str:
-        return f"Experiment(treatment={self._design.treatment!r}, arms={self.arms!r})"
-
-    def _run(self, analysis: Callable[[Design], Steps[T]]) -> T:
-        return run(self._design.engine, analysis(self._design))
+        return f"Experiment(treatment={self._access.design.treatment!r}, arms={self.arms!r})"
 
     def fit(
         self,
@@ -117,7 +117,7 @@ class Experiment:
                 a difference in means.
         """
         parsed, question = parse(formula), Question(se, target, alpha, alternative, margin, family)
-        return self._run(lambda design: fit(design, parsed, question))
+        return self._access.run(lambda design: fit(design, parsed, question), formula)
 
     def compare(
         self,
@@ -137,9 +137,11 @@ class Experiment:
         question = Question(se, target, alpha, alternative, margin, family)
         if isinstance(formula, Mapping):
             named = {str(name): parse(text) for name, text in formula.items()}
-            return self._run(lambda design: compare_formulas(design, named, question))
+            return self._access.run(
+                lambda design: compare_formulas(design, named, question), *formula.values()
+            )
         parsed = parse(formula)
-        return self._run(lambda design: compare_methods(design, parsed, question))
+        return self._access.run(lambda design: compare_methods(design, parsed, question), formula)
 
     def scorecard(
         self,
@@ -166,7 +168,7 @@ class Experiment:
         """
         texts, question = _texts("formulas", formulas), Question(se, target, alpha)
         name, rules = correction_named(correction), Rules(primary, guardrails or {}, better or {})
-        return self._run(lambda design: scorecard(design, texts, question, name, rules))
+        return self._access.run(lambda design: scorecard(design, texts, question, name, rules), *texts)
 
     def segments(
         self,
@@ -189,7 +191,7 @@ class Experiment:
         """
         parsed, question = parse(formula), Question(se, target, alpha, family=family)
         name = correction_named(correction)
-        return self._run(lambda design: segments(design, parsed, by, question, name))
+        return self._access.run(lambda design: segments(design, parsed, by, question, name), formula, by)
 
     def screen(self, formula: str, *, candidates: Sequence[str]) -> Screen:
         """Rank candidate covariates by the variance that each would remove beyond `formula`.
@@ -199,12 +201,12 @@ class Experiment:
             candidates: Terms, such as `"tenure"`, `"np.log1p(visits)"` or `"country"`.
         """
         parsed, terms = parse(formula), _texts("candidates", candidates)
-        return self._run(lambda design: screen(design, parsed, terms))
+        return self._access.run(lambda design: screen(design, parsed, terms), formula, *terms)
 
     def check(self, formula: str) -> Checks:
         """Check the sample ratio, balance, outcome loss, clusters, rare events and influential rows."""
         parsed = parse(formula)
-        return self._run(lambda design: check(design, parsed))
+        return self._access.run(lambda design: check(design, parsed), formula)
 
     def aa_test(
         self,
@@ -217,8 +219,11 @@ class Experiment:
         family: str | None = None,
     ) -> AATest:
         """Re-randomise as the design did, refit, and count the false positives."""
-        return resampled.aa_test(
-            self._design, parse(formula), Question(se, alpha=alpha, family=family), draws, seed
+        return self._access.call(
+            lambda design: resampled.aa_test(
+                design, parse(formula), Question(se, alpha=alpha, family=family), draws, seed
+            ),
+            formula,
         )
 
     def monitor(
@@ -248,7 +253,9 @@ class Experiment:
         )
         size = require_between("planned_n", planned_n, 3, 1e18, 10_000)
         step = None if every is None else require_between("every", every, 0, 1e18, 7)
-        return self._run(lambda design: monitor(design, parsed, question, time, step, size, name))
+        return self._access.run(
+            lambda design: monitor(design, parsed, question, time, step, size, name), formula, time
+        )
 
     def bootstrap(
         self,
@@ -271,8 +278,12 @@ class Experiment:
             block_length: Units in a block; by default twice the cube root of their number.
         """
         question = Question(alpha=alpha, family=family)
-        return resampled.bootstrap(
-            self._design, parse(formula), question, method, draws, seed, time, block_length
+        return self._access.call(
+            lambda design: resampled.bootstrap(
+                design, parse(formula), question, method, draws, seed, time, block_length
+            ),
+            formula,
+            time,
         )
 
     def permutation_test(
@@ -287,7 +298,9 @@ class Experiment:
     ) -> Resampled:
         """A studentised test over the assignments that the design could have given; exact if they are few."""
         question = Question(alpha=alpha, alternative=alternative, family=family)
-        return resampled.permutation_test(self._design, parse(formula), question, draws, seed)
+        return self._access.call(
+            lambda design: resampled.permutation_test(design, parse(formula), question, draws, seed), formula
+        )
 
     def adjusted(self, formula: str) -> pd.Series:
         """Each row's outcome less what its covariates predict. Its arm means are the adjusted means.
@@ -295,7 +308,7 @@ class Experiment:
         The series has the table's rows and index, with NaN for rows that were left out.
         """
         parsed = parse(formula)
-        return self._run(lambda design: rows.adjusted(design, parsed))
+        return self._access.run(lambda design: rows.adjusted(design, parsed), formula)
 
     def to_statsmodels(self, formula: str, *, se: str | None = None) -> Any:
         """The same regression as statsmodels results, for its diagnostics.
@@ -303,4 +316,4 @@ class Experiment:
         The treatment's coefficients are the effects, with the errors of `target="sample"`.
         """
         parsed = parse(formula)
-        return self._run(lambda design: rows.to_statsmodels(design, parsed, se))
+        return self._access.run(lambda design: rows.to_statsmodels(design, parsed, se), formula)

@@ -7,9 +7,9 @@ from typing import Any
 from regadjust.analyses.learn import learn
 from regadjust.analyses.plan import Plan, Request, measured_noise, solve_plan, stated_noise
 from regadjust.engines.sources import engine_for
-from regadjust.engines.steps import run
 from regadjust.errors import RegadjustError
 from regadjust.formula.parser import parse
+from regadjust.model.access import Access
 from regadjust.model.design import Declaration, declare, without_arms
 from regadjust.model.theta import Theta
 
@@ -25,10 +25,10 @@ def learn_theta(
         missing_outcome: As in `Experiment`.
         context: As in `Experiment`. The experiment must pass the same functions.
     """
-    design = without_arms(
-        engine_for(history), Declaration(treatment="", missing_outcome=missing_outcome, context=context)
-    )
-    return run(design.engine, learn(design, parse(formula)))
+    parsed = parse(formula)
+    declared = Declaration(treatment="", missing_outcome=missing_outcome, context=context)
+    access = Access(engine_for(history), declared, lambda engine: without_arms(engine, declared))
+    return access.run(lambda design: learn(design, parsed), formula)
 
 
 def plan(
@@ -99,13 +99,12 @@ def plan(
         engine_for(history),
         Declaration.of({"treatment": "", **(design or {})}),
     )
-    if engine.find(declared.treatment) and declared.treatment:
-        past = declare(engine, declared)
-    else:
-        past = without_arms(engine, declared)
+    has_arms = declared.treatment and engine.find(declared.treatment)
+    access = Access(engine, declared, lambda rows: (declare if has_arms else without_arms)(rows, declared))
+    if not has_arms:
         terms = (
             tuple(factor for factor in term if declared.treatment not in factor.names)
             for term in parsed.terms
         )
         parsed = replace(parsed, terms=tuple(dict.fromkeys(filter(None, terms))))
-    return solve_plan(run(engine, measured_noise(past, parsed)), request)
+    return solve_plan(access.run(lambda past: measured_noise(past, parsed), formula), request)

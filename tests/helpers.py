@@ -1,5 +1,7 @@
 """Seeded data and assertions that the tests share."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,6 +42,13 @@ def assert_same(first, second, rel=1e-9):
     """Two results have the same numbers in their effects tables."""
     first, second = (result.effects.drop(columns="arm").select_dtypes("number") for result in (first, second))
     pd.testing.assert_frame_equal(first, second, rtol=rel, atol=1e-14)
+
+
+def need(found, what):
+    """CI installs everything, so there a missing part is a failure."""
+    if not found:
+        (pytest.fail if os.environ.get("REGADJUST_SKIP_NOTHING") else pytest.skip)(f"{what} is not installed")
+    return found
 
 
 def first(result):

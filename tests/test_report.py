@@ -1,14 +1,14 @@
 import csv
+import importlib.util
 import io
 import json
 import math
-import os
 import pickle
 import shutil
 
 import numpy as np
 import pytest
-from helpers import trial
+from helpers import need, trial
 from matplotlib.figure import Figure
 
 import regadjust as ra
@@ -87,10 +87,10 @@ def test_the_binned_lines_are_the_fits():
 
 
 def test_the_page_in_a_browser(results, tmp_path):
-    browser_path = shutil.which("chromium") or shutil.which("google-chrome")
-    if browser_path is None and not os.environ.get("CI"):
-        pytest.skip("Chromium is not installed")
-    api = pytest.importorskip("playwright.sync_api", reason="the browser extra is not installed")
+    browser_path = need(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
+    need(importlib.util.find_spec("playwright"), "Playwright (the test-all extra)")
+    from playwright import sync_api as api
+
     ra.report(*results).save(tmp_path / "out.html")
     with api.sync_playwright() as driver:
         browser = driver.chromium.launch(

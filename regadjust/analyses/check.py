@@ -209,7 +209,7 @@ def _moving_rows(sample: Sample) -> Steps[list[Finding]]:
             "value": rows.dots(marks, rows.z[position][None]),
         }
 
-    (sums,) = yield [RowJob(sample.block, kernel, width=sandwich.width)]
+    (sums,) = yield [RowJob(sample.block, kernel, width=sandwich.width, code=sample.level)]
     worst = int(sums["rows"].sum(0).argmax())
     count, move, value = (float(sums[name].sum(0)[worst]) for name in ("rows", "move", "value"))
     advice = (

@@ -14,7 +14,6 @@ from regadjust.analyses.fit import Fit, fit_sample
 from regadjust.display.charts import Chart
 from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, interval, percent
-from regadjust.engines.memory import in_memory
 from regadjust.engines.steps import Steps, run
 from regadjust.errors import RegadjustError, require_choice, require_whole
 from regadjust.estimation.means import Question
@@ -211,6 +210,8 @@ def bootstrap(
         require_choice("method", method, ("percentile", "bca", "wild", "block"))
     if method != "block" and (time, block_length) != (None, None):
         raise RegadjustError("time= and block_length= belong to the block bootstrap. Add method='block'.")
+    if method == "block" and time is None and not design.engine.ordered:
+        raise RegadjustError("A query's rows have no order to cut blocks by. Name the column in time=.")
     if method == "wild":
         return _wild(*_fitted(design, formula, question, draws, seed, "The wild bootstrap"), draws, seed)
     fit, estimate = _fitted(design, formula, question, draws, seed)
@@ -223,7 +224,7 @@ def bootstrap(
         and not question.family
     ):
         return bootstrap(design, formula, question, "wild", draws, seed, None, None)
-    method, engine = method or "percentile", in_memory(sample.design.engine, "resampling")
+    method, engine = method or "percentile", sample.design.engine.in_memory("resampling")
     what = f"clusters of {sample.clustering.name}" if sample.clustering else "rows"
     if method == "block":
         when = (

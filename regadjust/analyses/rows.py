@@ -8,7 +8,6 @@ import pandas as pd
 from regadjust.analyses.fit import fit_sample
 from regadjust.arrays import Array
 from regadjust.engines.chunk import ArrayRows
-from regadjust.engines.memory import in_memory
 from regadjust.engines.steps import Steps
 from regadjust.errors import RegadjustError
 from regadjust.estimation.means import Question
@@ -30,7 +29,12 @@ def _plain_fit(sample: Sample, purpose: str) -> Steps[Estimate]:
 
 def adjusted(design: Design, formula: Formula) -> Steps[pd.Series]:
     """A row's residual plus its arm's adjusted mean."""
-    engine = in_memory(design.engine, "adjusted()")
+    if not design.engine.ordered:
+        raise RegadjustError(
+            "adjusted() gives a value for each row, but a query's rows have no fixed order to match them "
+            "by. Collect the table first, and pass that to Experiment."
+        )
+    engine = design.engine.in_memory("adjusted()")
     sample = yield from prepare(design, formula, None)
     regression = (yield from _plain_fit(sample, "adjusted()")).linear.regression
     means = regression.means[0] + np.append(0, np.full(regression.arms - 1, regression.means[0, 0]))
@@ -49,7 +53,7 @@ def adjusted(design: Design, formula: Formula) -> Steps[pd.Series]:
 def to_statsmodels(design: Design, formula: Formula, se: str | None) -> Steps[Any]:
     from statsmodels.regression.linear_model import OLS, WLS
 
-    engine = in_memory(design.engine, "to_statsmodels()")
+    engine = design.engine.in_memory("to_statsmodels()")
     sample = yield from prepare(design, formula, se, dummies_for="to_statsmodels()")
     estimate = yield from _plain_fit(sample, "to_statsmodels()")
     regression = estimate.linear.regression

@@ -133,7 +133,9 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument("file", help="analysis.toml")
         elif kind != "demo":
             optional: dict[str, Any] = {"nargs": "?"} if kind == "plan" else {}
-            command.add_argument("file", help="CSV, TSV, gzip, xlsx or Parquet", **optional)
+            command.add_argument(
+                "file", help="CSV, TSV, gzip, xlsx, or a Parquet file, folder or glob", **optional
+            )
             many: dict[str, Any] = {"nargs": "+"} if kind == "scorecard" else optional
             command.add_argument("formula", help="such as 'revenue ~ variant + pre_revenue'", **many)
             design = DESIGN | {"treatment": DESIGN["treatment"] | {"required": kind != "plan"}}

@@ -53,7 +53,7 @@ class Study:
         data: Any = self.path
         if self.path is None:
             data = search_experiment()
-        elif self.reading or not is_parquet(self.path):
+        elif not is_parquet(self.path):
             data = read_table(self.path, **self.reading)
         experiment = None
         results: list[Result] = []

@@ -24,7 +24,10 @@ _HEAD_LINES = 200
 
 
 def is_parquet(path: str | os.PathLike[str]) -> bool:
-    return Path(path).suffix.lower() in PARQUET_SUFFIXES
+    """A Parquet file, or a folder or pattern, which can only be of Parquet files."""
+    file = Path(path).expanduser()
+    is_pattern = re.search(r"[*?[]", str(file)) and not file.exists()
+    return bool(file.suffix.lower() in PARQUET_SUFFIXES or is_pattern or file.is_dir())
 
 
 def read_table(
@@ -56,7 +59,7 @@ def read_table(
     if dates is not None:
         require_choice("dates", dates, ("dmy", "mdy"))
     try:
-        if is_parquet(file):
+        if file.suffix.lower() in PARQUET_SUFFIXES:
             frame = pd.read_parquet(file)
         elif file.suffix.lower() == ".xlsx":
             frame = typed_columns(_workbook_cells(file, sheet), decimal, dates)

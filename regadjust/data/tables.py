@@ -20,6 +20,7 @@ class Table:
     values: Callable[[str], Any]
     from_file: bool = False
     index: Any = None  # a pandas table's row labels
+    ordered: bool = True  # not so for the rows of a query
 
     def column(self, name: str) -> Column:
         return Column(name, self.values(name))
@@ -40,17 +41,17 @@ def as_table(data: Any) -> Table:
             names, len(frame), lambda name: frame[label_of[name]], FROM_FILE in data.attrs, frame.index
         )
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return Table(data.schema.names, data.num_rows, lambda name: _from_arrow(data.column(name)))
+        return Table(data.schema.names, data.num_rows, lambda name: from_arrow(data.column(name)))
     if library_of(data) == "polars" and hasattr(data, "get_column"):
         snapshot = data.clone()
         return Table(data.columns, data.height, lambda name: _from_polars(snapshot.get_column(name)))
     raise RegadjustError(
-        f"data is a {type(data).__name__}, which is not a table. Give a pandas, Polars or Arrow table, "
-        "or the path of a CSV or Parquet file."
+        f"data is a {type(data).__name__}, which is not a table. Give a pandas, Polars, Arrow, DuckDB, Spark "
+        "or Ibis table, or the path of a file."
     )
 
 
-def _from_arrow(values: Any) -> Any:
+def from_arrow(values: Any) -> Any:
     kind = values.type
     if pa.types.is_string_view(kind):
         values, kind = values.cast(pa.large_string()), pa.large_string()
@@ -62,4 +63,4 @@ def _from_arrow(values: Any) -> Any:
 def _from_polars(values: Any) -> Any:
     if (values.dtype.is_float() or values.dtype.is_integer()) and not values.null_count():
         return values.to_numpy()
-    return _from_arrow(values.to_arrow())
+    return from_arrow(values.to_arrow())

@@ -1,16 +1,22 @@
 """What an engine offers, and the jobs that it runs."""
 
+import operator
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from regadjust.arrays import Array
 from regadjust.data.column import Kind
 from regadjust.data.labels import Distinct
 from regadjust.engines.expr import Expr
 from regadjust.errors import RegadjustError, suggestion
+
+if TYPE_CHECKING:
+    from regadjust.engines.memory import MemoryEngine
 
 Sums = dict[str, Any]
 
@@ -25,6 +31,10 @@ class Block(NamedTuple):
     where: Expr | None = None
     weight: Expr | None = None
     repeats: Expr | None = None
+
+    @property
+    def reads(self) -> tuple[Expr | None, ...]:
+        return (*self.columns, self.cell, self.where, self.weight, self.repeats)
 
 
 class Rows(ABC):
@@ -80,6 +90,11 @@ class RowJob:
     key: Hashable = None  # jobs with one block and key are run once
     width: int = 0  # numbers that the kernel holds for each row, beyond the block
     groups: int = 0  # the largest size that it passes to `totals`
+    code: Expr | None = None  # what it passes to `totals` and `lookup`
+
+    @property
+    def reads(self) -> tuple[Expr | None, ...]:
+        return (*self.block.reads, self.code)
 
 
 class Clusters(NamedTuple):
@@ -106,6 +121,11 @@ class ClusterJob:
     reduce: Callable[[Clusters], Sums]
     key: Hashable = None
     width: int = 0
+    code: Expr | None = None
+
+    @property
+    def reads(self) -> tuple[Expr | None, ...]:
+        return (*self.block.reads, self.code, self.cluster)
 
 
 Job = RowJob | ClusterJob
@@ -124,12 +144,19 @@ class Census(NamedTuple):
     def nested(self) -> bool:
         return self.straddler is None
 
+    def joined(self, other: "Census") -> "Census":
+        """With the census of other ids."""
+        ids, rows, per_group, missing = map(operator.add, self[:4], other[:4])
+        return Census(ids, rows, per_group, missing, other.straddler if self.nested else self.straddler)
+
 
 class NeedsRows(Exception):
     """Raised when a step cannot be done with sums alone. The argument says what the step is."""
 
 
 class Engine(ABC):
+    ordered = True  # the rows come in the same order every time
+
     def __init__(self, names: list[str], from_file: bool = False) -> None:
         self.names, self.from_file = names, from_file
         self.cache: dict[Hashable, Any] = {}  # what has been learnt of this table's columns
@@ -144,6 +171,22 @@ class Engine(ABC):
     @abstractmethod
     def sample(self, columns: Sequence[Expr]) -> Array:
         """A few hundred rows, as (columns, rows), to choose shifts by."""
+
+    def typical(self, columns: Sequence[Expr]) -> tuple[list[float], list[bool]]:
+        """A middling value of each column, and whether a missing one was seen on the way.
+
+        Each is a value that occurs, so that a constant column less its shift is exactly zero.
+        """
+        sample = np.sort(self.sample(columns), axis=1)
+        if not sample.size:
+            return [0.0] * len(columns), [False] * len(columns)
+        known = sample.shape[1] - np.isnan(sample).sum(1)
+        middle = sample[np.arange(len(sample)), known // 2 - (known == 0)]
+        return np.where(np.isfinite(middle), middle, 0).tolist(), (known < sample.shape[1]).tolist()
+
+    @abstractmethod
+    def in_memory(self, purpose: str) -> "MemoryEngine":
+        """The engine, for a step that needs the rows themselves. May raise `NeedsRows`."""
 
     @abstractmethod
     def sweep(self, jobs: Sequence[Job]) -> list[Sums]:

@@ -48,6 +48,9 @@ class Expr:
     def __truediv__(self, other: Any) -> "Expr":
         return apply("div", self, other)
 
+    def __pow__(self, other: Any) -> "Expr":
+        return apply("pow", self, other)
+
     def __rsub__(self, other: Any) -> "Expr":
         return apply("sub", other, self)
 

@@ -9,7 +9,7 @@ from regadjust.arrays import Array
 from regadjust.data.column import Column, Kind
 from regadjust.data.labels import Distinct, plain
 from regadjust.data.tables import Table
-from regadjust.engines.base import Block, Census, ClusterJob, Clusters, Engine, Job, NeedsRows, RowJob, Sums
+from regadjust.engines.base import Block, Census, ClusterJob, Clusters, Engine, Job, RowJob, Sums
 from regadjust.engines.chunk import ArrayRows, Chunk
 from regadjust.engines.clusters import Batch, Layout, Stacks
 from regadjust.engines.expr import Expr
@@ -22,6 +22,7 @@ CHUNK_NUMBERS = 1 << 21
 SAMPLE_ROWS = 256
 
 Part = tuple[int, int, Sums]  # job, cell and that cell's sums over some rows
+Gathering = tuple[Expr, Expr | None, Expr | None]  # cluster ids, their cells if nested, and the rows
 
 
 def add_up(jobs: Sequence[Job], parts: Iterable[list[Part]]) -> list[Sums]:
@@ -39,6 +40,18 @@ def add_up(jobs: Sequence[Job], parts: Iterable[list[Part]]) -> list[Sums]:
     return totals
 
 
+def sorted_jobs(
+    jobs: Sequence[Job],
+) -> tuple[list[tuple[int, RowJob]], dict[Gathering, list[tuple[int, ClusterJob]]]]:
+    """With their positions: the row jobs, and the cluster jobs that gather rows alike."""
+    by_layout: dict[Gathering, list[tuple[int, ClusterJob]]] = {}
+    for position, job in enumerate(jobs):
+        if isinstance(job, ClusterJob):
+            key = (job.cluster, job.block.cell if job.nested else None, job.block.where)
+            by_layout.setdefault(key, []).append((position, job))
+    return [(position, job) for position, job in enumerate(jobs) if isinstance(job, RowJob)], by_layout
+
+
 def chunk_rows(jobs: Sequence[Job]) -> int:
     width = max(len(job.block.columns) + job.width for job in jobs)
     groups = max(job.groups if isinstance(job, RowJob) else 0 for job in jobs)
@@ -46,6 +59,11 @@ def chunk_rows(jobs: Sequence[Job]) -> int:
     if all(isinstance(job, RowJob) for job in jobs):  # a kernel sees one cell of a chunk at a time
         rows *= min(max(min(job.block.cells for job in jobs) // 2, 1), 4)
     return max(rows, min(2 * groups, 4 * CHUNK_ROWS))
+
+
+def batches_for(layout: Layout, jobs: Sequence[ClusterJob]) -> list[Batch]:
+    width = max(len(job.block.columns) for job in jobs) + max(job.width for job in jobs)
+    return list(layout.batches(chunk_rows(jobs), max(1, 2 * CHUNK_NUMBERS // width**2)))
 
 
 def run_row_jobs(jobs: Sequence[tuple[int, RowJob]], chunk: Chunk) -> list[Part]:
@@ -67,7 +85,7 @@ def run_row_jobs(jobs: Sequence[tuple[int, RowJob]], chunk: Chunk) -> list[Part]
 class MemoryEngine(Engine):
     def __init__(self, table: Table) -> None:
         super().__init__(table.names, table.from_file)
-        self.table, self.rows = table, table.rows
+        self.table, self.rows, self.ordered = table, table.rows, table.ordered
         self._columns: dict[str | Expr, Column] = {}
 
     def column(self, source: Expr | str) -> Column:
@@ -84,6 +102,9 @@ class MemoryEngine(Engine):
         fork = MemoryEngine(self.table)
         fork._columns, fork.cache = dict(self._columns), dict(self.cache)
         return fork
+
+    def in_memory(self, purpose: str) -> "MemoryEngine":
+        return self
 
     def numbers(self, name: str) -> Array:
         return self.column(name).numbers
@@ -138,23 +159,22 @@ class MemoryEngine(Engine):
         return self.cache[key]  # type: ignore[no-any-return]
 
     def sweep(self, jobs: Sequence[Job]) -> list[Sums]:
-        row_jobs = [(position, job) for position, job in enumerate(jobs) if isinstance(job, RowJob)]
-        by_layout: dict[Any, list[tuple[int, ClusterJob]]] = {}
-        for position, job in enumerate(jobs):
-            if isinstance(job, ClusterJob):
-                key = (job.cluster, job.block.cell if job.nested else None, job.block.where)
-                by_layout.setdefault(key, []).append((position, job))
+        row_jobs, by_layout = sorted_jobs(jobs)
 
         def parts() -> Iterable[list[Part]]:
-            if row_jobs:
-                size = chunk_rows([job for _, job in row_jobs])
-                starts = range(0, self.rows, size)
-                chunks = [Chunk(self, slice(at, at + size), min(size, self.rows - at)) for at in starts][::-1]
-                yield from self._each(lambda chunk: run_row_jobs(row_jobs, chunk), chunks)
+            yield from self.row_parts(row_jobs)
             for key, sharing in by_layout.items():
-                yield from self._cluster_parts(self._layout(*key), sharing)
+                yield from self._cluster_parts(self.layout(*key), sharing)
 
         return add_up(jobs, parts())
+
+    def row_parts(self, jobs: Sequence[tuple[int, RowJob]]) -> Iterable[list[Part]]:
+        if not jobs:
+            return ()
+        size = chunk_rows([job for _, job in jobs])
+        starts = range(0, self.rows, size)
+        chunks = [Chunk(self, slice(at, at + size), min(size, self.rows - at)) for at in starts][::-1]
+        return self._each(lambda chunk: run_row_jobs(jobs, chunk), chunks)
 
     def _each(self, work: Callable[[T], list[Part]], items: list[T]) -> Iterable[list[Part]]:
         total = len(items)
@@ -163,7 +183,7 @@ class MemoryEngine(Engine):
             return map(work, consumed)
         return progress(in_parallel(work, consumed), "Sweeping rows", total)
 
-    def _layout(self, cluster: Expr, cell: Expr | None, where: Expr | None) -> Layout:
+    def layout(self, cluster: Expr, cell: Expr | None, where: Expr | None) -> Layout:
         return Layout(
             self._analysed(cluster, where, True),
             len(self.column(cluster).coded[1]),
@@ -180,9 +200,7 @@ class MemoryEngine(Engine):
                 )
             ]
 
-        width = max(len(job.block.columns) for _, job in jobs) + max(job.width for _, job in jobs)
-        batches = layout.batches(chunk_rows([job for _, job in jobs]), max(1, 2 * CHUNK_NUMBERS // width**2))
-        return self._each(work, list(batches)[::-1])
+        return self._each(work, batches_for(layout, [job for _, job in jobs])[::-1])
 
     def gather(self, batch: Batch, jobs: Sequence[ClusterJob]) -> Iterable[Clusters]:
         stacks = Stacks(batch)
@@ -193,13 +211,6 @@ class MemoryEngine(Engine):
                 block = job.block
                 rows = chunk.rows(block, batch.cell if job.nested else chunk.value(block.cell))
             yield Clusters(batch.cell, batch.ids, *stacks.within(*job.kernel(rows)))
-
-
-def in_memory(engine: Engine, purpose: str) -> MemoryEngine:
-    """The engine, for a step that needs the rows themselves."""
-    if not isinstance(engine, MemoryEngine):
-        raise NeedsRows(purpose)
-    return engine
 
 
 def census_of(ids: Array, values: Any, groups: Array, size: int) -> Census:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from regadjust.engines.base import Engine, Job, Sums
-from regadjust.errors import RegadjustError
+from regadjust.errors import ReadFailure, RegadjustError
 
 T = TypeVar("T")
 Steps = Generator[list[Job], list[Sums], T]
@@ -50,5 +50,7 @@ def attempt(steps: Steps[T]) -> Steps[T | RegadjustError]:
     """The result or the refusal, so that one refused fit spoils no other."""
     try:
         return (yield from steps)
+    except ReadFailure:
+        raise
     except RegadjustError as refusal:
         return refusal

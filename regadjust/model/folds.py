@@ -7,7 +7,6 @@ import pandas as pd
 
 from regadjust.arrays import Array
 from regadjust.engines.expr import Expr
-from regadjust.engines.memory import in_memory
 from regadjust.errors import RegadjustError
 from regadjust.model.design import Design
 from regadjust.model.transforms import analysed_rows
@@ -23,7 +22,7 @@ def assign_folds(design: Design, rows: Expr | None, folds: int, values: Sequence
     Rows with no id are ordered by their `values`, so that the table's order does not matter. Past 20,000 of
     them that would cost more than the fit, and matters little, so they go by position.
     """
-    engine = in_memory(design.engine, "cross-fitting")
+    engine = design.engine.in_memory("cross-fitting")
     name = design.cluster.expr if design.cluster else design.unit
     if name is None and design.count is not None:
         raise RegadjustError(

@@ -137,7 +137,7 @@ def units_by_code(design: Design, rows: Expr | None, code: Expr, levels: int) ->
             "units": chunk.totals(chunk.z if chunk.count is None else chunk.z * chunk.count, code, levels)
         }
 
-    (sums,) = yield [RowJob(design.block([ONE], rows), kernel, ("units", code), groups=levels)]
+    (sums,) = yield [RowJob(design.block([ONE], rows), kernel, ("units", code), groups=levels, code=code)]
     return np.asarray(sums["units"][:, 0]) if sums else np.zeros((arms, levels))
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from regadjust.arrays import Array
 from regadjust.engines.expr import Expr, stored
-from regadjust.engines.memory import MemoryEngine, in_memory
+from regadjust.engines.memory import MemoryEngine
 from regadjust.errors import RegadjustError, require_whole
 from regadjust.model.design import Design
 from regadjust.model.folds import MAX_FOLDS, assign_folds
@@ -27,7 +27,7 @@ def predictions(
     model: Any,
     folds: object,
 ) -> Numbers:
-    engine = in_memory(design.engine, "cupac()")
+    engine = design.engine.in_memory("cupac()")
     folds = require_whole("folds", folds, 2, MAX_FOLDS)
     model = _default_learner() if model is None else model
     if not hasattr(model, "predict") or isinstance(model, type):

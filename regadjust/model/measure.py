@@ -19,16 +19,9 @@ class NotFinite(Exception):
 
 
 def shifts(engine: Engine, columns: Sequence[Expr]) -> tuple[tuple[float, ...], bool]:
-    """A typical value of each column after the first, and whether a missing value was seen on the way.
-
-    Each is a value that occurs, so that a constant column becomes exactly zero.
-    """
-    sample = np.sort(engine.sample(columns[1:]), axis=1)
-    known = sample.shape[1] - np.isnan(sample).sum(1)
-    if not sample.size:
-        return (0.0,) * len(columns), False
-    middle = sample[np.arange(len(sample)), known // 2 - (known == 0)]
-    return (0.0, *np.where(np.isfinite(middle), middle, 0).tolist()), bool(known.min() < sample.shape[1])
+    """A shift for each column after the constant, and whether a missing value was seen on the way."""
+    values, gaps = engine.typical(columns[1:])
+    return (0.0, *values), any(gaps)
 
 
 def measure(block: Block, level: Expr | None = None, levels: int = 1) -> Steps[Moments]:
@@ -45,7 +38,7 @@ def measure(block: Block, level: Expr | None = None, levels: int = 1) -> Steps[M
             sums["squared"] = rows.sums(wz[:1] * rows.weight)
         return sums
 
-    (sums,) = yield [RowJob(block, first, ("moments", level), groups=levels)]
+    (sums,) = yield [RowJob(block, first, ("moments", level), groups=levels, code=level)]
     columns = len(block.columns)
     if not sums:
         sums = {
@@ -67,7 +60,9 @@ def measure(block: Block, level: Expr | None = None, levels: int = 1) -> Steps[M
             centred = centred if whiten is None else rows.linear(whiten, centred)
             return {"gram": rows.gram(weighted(rows, centred), centred)}
 
-        (again,) = yield [RowJob(block, kernel, ("scatter", level, whiten is None), width=2 * columns)]
+        (again,) = yield [
+            RowJob(block, kernel, ("scatter", level, whiten is None), width=2 * columns, code=level)
+        ]
         return again.get("gram", np.zeros((block.cells, columns - 1, columns - 1)))  # type: ignore[no-any-return]
 
     if level is None:

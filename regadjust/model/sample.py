@@ -9,7 +9,6 @@ import numpy as np
 from regadjust.arrays import Array
 from regadjust.engines.base import Block
 from regadjust.engines.expr import ONE, Expr, apply, lookup, pair
-from regadjust.engines.memory import in_memory
 from regadjust.engines.steps import Steps
 from regadjust.errors import BadData, RegadjustError, listed
 from regadjust.estimation.metrics import Distribution
@@ -198,7 +197,7 @@ def _measure(block: Block, grouping: Grouping) -> Steps[Moments]:
 def _with_indicator(sample: Sample) -> Steps[Sample]:
     """A quantile's regression is that of "at or below the arm's own quantile"."""
     design, model, block = sample.design, sample.model, sample.block
-    engine = in_memory(design.engine, "quantile()")
+    engine = design.engine.in_memory("quantile()")
     ((name, y),) = model.outcomes.items()
     if (beyond := sample.rows_per_arm.min() * min(model.q, 1 - model.q)) < _FEWEST_BEYOND - 1e-9:
         raise RegadjustError(

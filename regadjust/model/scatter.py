@@ -39,6 +39,8 @@ def unit_scatter(sample: Sample, maps: Array | None = None, by_level: Array | No
     if unit is None and block.weight is None and maps is None:
         return sample.moments.gram
     (sums,) = yield [
-        RowJob(block, by_row) if unit is None else ClusterJob(block, unit, True, by_unit, squared)
+        RowJob(block, by_row, code=sample.level)
+        if unit is None
+        else ClusterJob(block, unit, True, by_unit, squared, code=sample.level)
     ]
     return np.asarray(sums["scatter"])

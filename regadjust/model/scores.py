@@ -128,11 +128,16 @@ def _variance(linear: Linear, targets: Targets, exact_df: bool) -> Steps[Varianc
                 sandwich.cluster_kernel,
                 sandwich.reduce,
                 width=sandwich.width,
+                code=sample.level,
             )
         ]
     else:
         job = RowJob(
-            sample.block, sandwich.row_kernel, width=sandwich.width, groups=sample.moments.weight.shape[1]
+            sample.block,
+            sandwich.row_kernel,
+            width=sandwich.width,
+            groups=sample.moments.weight.shape[1],
+            code=sample.level,
         )
         # With no regressor but the arm, every sum is a quadratic in z: the moments hold it already.
         (sums,) = _on_stand_ins(linear, job) if from_moments else (yield [job])

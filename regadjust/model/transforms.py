@@ -13,7 +13,7 @@ import pandas as pd
 
 from regadjust.arrays import Array
 from regadjust.engines.expr import Expr, stored
-from regadjust.engines.memory import MemoryEngine, in_memory
+from regadjust.engines.memory import MemoryEngine
 from regadjust.errors import RegadjustError, require_between, require_whole
 from regadjust.model.design import Design
 from regadjust.model.values import Labels, Numbers, Text
@@ -33,7 +33,7 @@ def call(
     args: list[Any],
     options: dict[str, Any],
 ) -> Numbers | Text:
-    engine = in_memory(design.engine, f"{name}()")
+    engine = design.engine.in_memory(f"{name}()")
     own = name in design.context
     function = design.context[name] if own else _built_in(name, args, options)
     if name == "bs" and not own and place in state:

@@ -7,7 +7,7 @@ import numpy as np
 from regadjust.arrays import Array
 from regadjust.data.tables import Table
 from regadjust.engines.expr import apply, both, stored
-from regadjust.engines.memory import MemoryEngine, in_memory
+from regadjust.engines.memory import MemoryEngine
 from regadjust.engines.steps import Steps, attempt, run
 from regadjust.errors import RegadjustError
 from regadjust.estimation.means import ArmMeans
@@ -19,7 +19,7 @@ from regadjust.model.transforms import analysed_rows, repeated_rows
 
 def one_row_each(design: Design) -> Design:
     """The design on the rows that `counts=` stands for, so that each can be drawn alone."""
-    engine = in_memory(design.engine, "resampling")
+    engine = design.engine.in_memory("resampling")
     if design.count is None:
         return design
     index = repeated_rows(engine, design, analysed_rows(engine, design.where))
@@ -31,7 +31,7 @@ def one_row_each(design: Design) -> Design:
 
 def with_counts(sample: Sample, counts: Array, family: str | None) -> Array:
     """Each arm's metric, or NaN if the draw cannot be fitted."""
-    engine, count = in_memory(sample.design.engine, "resampling").fork(), stored(counts)
+    engine, count = sample.design.engine.in_memory("resampling").fork(), stored(counts)
     design = replace(sample.design, engine=engine, count=count)
     model = replace(sample.model, where=both(sample.model.where, apply("gt", count, 0)))
 
@@ -52,7 +52,7 @@ def with_counts(sample: Sample, counts: Array, family: str | None) -> Array:
 
 def with_arms(sample: Sample, arms: Array, family: str | None) -> ArmMeans | None:
     """The fit had the rows been in these arms, or None if it is refused."""
-    engine = in_memory(sample.design.engine, "resampling").fork()
+    engine = sample.design.engine.in_memory("resampling").fork()
     design = replace(sample.design, engine=engine, arm=stored(arms))
 
     def steps() -> Steps[ArmMeans]:

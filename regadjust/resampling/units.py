@@ -10,7 +10,7 @@ import numpy as np
 
 from regadjust.arrays import Array
 from regadjust.engines.expr import Expr
-from regadjust.engines.memory import MemoryEngine, in_memory
+from regadjust.engines.memory import MemoryEngine
 from regadjust.model.sample import Sample
 from regadjust.model.transforms import analysed_rows
 
@@ -28,7 +28,7 @@ class Units:
 
     @classmethod
     def of(cls, sample: Sample, ids: Expr | None) -> "Units":
-        engine = in_memory(sample.design.engine, "resampling")
+        engine = sample.design.engine.in_memory("resampling")
         rows = analysed_rows(engine, sample.block.where).nonzero()[0]
         if ids is None:
             return cls(engine, rows, np.arange(len(rows)), len(rows))

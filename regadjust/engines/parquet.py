@@ -1,0 +1,258 @@
+"""The engine for Parquet files: the needed columns, a piece at a time, each swept as a table in memory."""
+
+import glob
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from regadjust.arrays import Array
+from regadjust.data.column import Column, Kind
+from regadjust.data.tables import from_arrow
+from regadjust.engines.base import Census, ClusterJob, Clusters, Job, Sums
+from regadjust.engines.expr import Expr
+from regadjust.engines.memory import Gathering, Part, add_up, batches_for, census_of, sorted_jobs
+from regadjust.engines.partitions import RunningClusters, partitioned
+from regadjust.engines.remote import Piece, RemoteEngine, changed, columns_of, require_few
+from regadjust.engines.threads import in_parallel, one_ahead
+from regadjust.errors import ReadFailure, RegadjustError
+from regadjust.progress import progress
+
+PIECE_VALUES = 1 << 22
+HELD_IDS = 4_000_000  # a census holds this many at a time
+HELD_SUMS = 20_000_000  # and a sweep this many sums of clusters
+_OPTIONS = ds.ParquetFragmentScanOptions(use_buffered_stream=True, buffer_size=1 << 18, pre_buffer=False)
+
+
+class ParquetEngine(RemoteEngine):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path, self._files = str(path), _files(Path(path).expanduser())
+        with self._read():
+            self._stamps = self._stamped()
+            base = os.path.commonpath([os.path.dirname(file) for file in self._files])
+            root = str(Path(path).expanduser().absolute()) if Path(path).expanduser().is_dir() else base
+            dataset = ds.dataset(self._files, format="parquet", partitioning="hive", partition_base_dir=root)
+            self._fragments = list(dataset.get_fragments())
+            schemas = [fragment.physical_schema for fragment in self._fragments]
+            self._schema = pa.unify_schemas([dataset.schema, *schemas], promote_options="permissive")
+            self._rows = sum(fragment.metadata.num_rows for fragment in self._fragments)
+        super().__init__(self._schema.names, from_file=True)
+
+    @property
+    def rows(self) -> int:
+        return int(self._rows)
+
+    def kind(self, name: str) -> Kind:
+        held = self._schema.field(name).type
+        if pa.types.is_date(held) or pa.types.is_decimal(held) or pa.types.is_null(held):
+            return "time" if pa.types.is_date(held) else "number"
+        return "text" if pa.types.is_nested(held) else Column(name, from_arrow(pa.array([], held))).kind
+
+    def _stamped(self) -> list[tuple[int, int]]:
+        return [(found.st_size, found.st_mtime_ns) for found in map(os.stat, self._files)]
+
+    @contextmanager
+    def _read(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, pa.ArrowException) as error:
+            raise ReadFailure(
+                f"{self._path!r} cannot be read as Parquet: {str(error)[:300]}. Correct or remove that file."
+            ) from error
+
+    def _require_unchanged(self) -> None:
+        for file, then, now in zip(self._files, self._stamps, self._stamped(), strict=True):
+            if then != now:
+                raise changed(f"{file!r} was written to")
+
+    def _batches(self, names: Sequence[str], size: int) -> Iterator[pa.Table]:
+        with self._read():
+            self._require_unchanged()
+            for fragment in self._fragments:
+                held = {
+                    *fragment.physical_schema.names,
+                    *ds.get_partition_keys(fragment.partition_expression),
+                }
+                if lacking := [name for name in names if name not in held]:
+                    raise ReadFailure(
+                        f"{fragment.path!r} has no column {lacking[0]!r}, which other files have. Add it, or "
+                        "leave the file out."
+                    )
+                batches = fragment.to_batches(
+                    self._schema,
+                    columns={name: ds.field(name) for name in names},
+                    batch_size=size,
+                    batch_readahead=0,
+                    fragment_scan_options=_OPTIONS,
+                )
+                yield from map(pa.table, batches)
+            self._require_unchanged()
+
+    def _scan(self, exprs: Iterable[Expr | None]) -> Iterable[pa.Table]:
+        names = columns_of(exprs) or self.names[:1]
+        size = _piece_rows(len(names))
+        pieces = one_ahead(_joined(self._batches(names, size), size))
+        return progress(pieces, "Reading Parquet", -(-self.rows // size))
+
+    def fetch(self, names: Sequence[str], rows: int | None = None) -> pa.Table:
+        if not self.rows:
+            return self._schema.empty_table().select(names)
+        pieces = _joined(self._batches(names, rows or _piece_rows(len(names))), rows or self.rows)
+        return next(pieces) if rows else pa.concat_tables(pieces)
+
+    def tally(self, source: Expr) -> tuple[pa.ChunkedArray, Array]:
+        found = []
+        for table in self._scan([source]):
+            values = table[0] if source.op == "column" else Piece(table, self).collect(source)
+            found.append(_counted(pa.table({"value": values}), None))
+            if sum(map(len, found[1:])) > len(found[0]):
+                found = [_counted(pa.concat_tables(found), "rows")]
+                require_few(source, len(found[0]))
+        if not found:
+            return pa.chunked_array([], pa.int64()), np.zeros(0)
+        whole = pa.concat_tables(found)
+        return whole["value"], whole["rows"].to_numpy()
+
+    def census(self, ids: Expr, group: Expr, size: int, where: Expr | None) -> Census:
+        key = ("census", ids, group, size, where)
+        if key not in self.cache:
+            pairs = (
+                _pairs(Piece(table, self), ids, group, where) for table in self._scan([ids, group, where])
+            )
+            parts = [
+                _census(pa.concat_tables(part), size)
+                for part in partitioned(pairs, lambda table: _coded(table["id"]), -(-self.rows // HELD_IDS))
+            ]
+            self.cache[key] = reduce(Census.joined, parts)
+            self.cache["ids", ids] = max(self.cache.get(("ids", ids), 0), self.cache[key].ids)
+        return self.cache[key]  # type: ignore[no-any-return]
+
+    def sweep(self, jobs: Sequence[Job]) -> list[Sums]:
+        row_jobs, by_layout = sorted_jobs(jobs)
+
+        def parts() -> Iterable[list[Part]]:
+            for table in self._scan(expr for _, job in row_jobs for expr in job.reads) if row_jobs else ():
+                yield from Piece(table, self).row_parts(row_jobs)
+            for ids in dict.fromkeys(key[0] for key in by_layout):
+                yield from self._cluster_parts(
+                    ids, {key: one for key, one in by_layout.items() if key[0] == ids}
+                )
+
+        with self._read():
+            return add_up(jobs, parts())
+
+    def _cluster_parts(
+        self, ids: Expr, by_layout: dict[Gathering, list[tuple[int, ClusterJob]]]
+    ) -> Iterable[list[Part]]:
+        jobs = {position: job for sharing in by_layout.values() for position, job in sharing}
+        width = sum((len(job.block.columns) + job.width // 2) ** 2 // 2 + 1 for job in jobs.values())
+        parts = -(-self.cache.get(("ids", ids), self.rows) * width // HELD_SUMS)
+
+        def ids_of(table: pa.Table) -> tuple[Array, Array]:
+            codes, values = Piece(table, self).column(ids).coded
+            return codes, np.asarray(values)
+
+        tables = self._scan(expr for job in jobs.values() for expr in job.reads)
+        for part in partitioned(map(_undictionaried, tables), ids_of, parts):
+            running: dict[tuple[int, int], RunningClusters] = defaultdict(RunningClusters)
+            for table in _joined(part, PIECE_VALUES // 8):
+                piece = Piece(table, self)
+                for key, sharing in by_layout.items():
+                    for position, clusters in _gathered(piece, key, sharing):
+                        running[position, clusters.cell].add(clusters)
+            yield [(at, cell, jobs[at].reduce(sums.whole(cell))) for (at, cell), sums in running.items()]
+
+
+def _gathered(
+    piece: Piece, key: Gathering, jobs: list[tuple[int, ClusterJob]]
+) -> Iterator[tuple[int, Clusters]]:
+    """The sums of each job's clusters over the piece's rows, cell by cell."""
+    if key[2] is not None and not piece.collect(key[2]).any():
+        return
+    plain, values = [job for _, job in jobs], np.asarray(piece.column(key[0]).coded[1])
+    found = list(
+        in_parallel(lambda batch: list(piece.gather(batch, plain)), batches_for(piece.layout(*key), plain))
+    )
+    for index, (position, _) in enumerate(jobs):
+        for cell in dict.fromkeys(batch[index].cell for batch in found):
+            own = [batch[index][1:] for batch in found if batch[index].cell == cell]
+            codes, gram, sums = map(np.concatenate, zip(*own, strict=True))
+            yield position, Clusters(cell, values[codes], gram, sums)
+
+
+def _files(path: Path) -> list[str]:
+    if path.is_file():
+        return [str(path.absolute())]
+    # Writers leave markers and unfinished parts under names that start with _ or a dot.
+    root = path if path.is_dir() else Path(*path.parts[: min(_first_wild(path), len(path.parts) - 1)])
+    found = path.rglob("*") if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))
+    files = [
+        str(file.absolute())
+        for file in found
+        if file.is_file()
+        and not any(part[0] in "._" and "=" not in part for part in file.relative_to(root).parts)
+    ]
+    if not files:
+        raise RegadjustError(f"There is no file at {str(path)!r}. Check the path.")
+    return sorted(files)
+
+
+def _first_wild(path: Path) -> int:
+    return next((at for at, part in enumerate(path.parts) if glob.escape(part) != part), len(path.parts))
+
+
+def _piece_rows(columns: int) -> int:
+    return min(max(PIECE_VALUES // max(columns, 1), 1 << 15), PIECE_VALUES // 4)
+
+
+def _joined(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """Small row groups and files, joined into pieces that are worth a sweep."""
+    held, size = [], 0
+    for table in tables:
+        held.append(table)
+        if (size := size + len(table)) >= rows:
+            yield pa.concat_tables(held)
+            held, size = [], 0
+    if size:
+        yield pa.concat_tables(held)
+
+
+def _undictionaried(table: pa.Table) -> pa.Table:
+    plain = [field.with_type(getattr(field.type, "value_type", field.type)) for field in table.schema]
+    return table.cast(pa.schema(plain))
+
+
+def _counted(table: pa.Table, counts: str | None) -> pa.Table:
+    keys = [name for name in table.column_names if name != counts]
+    grouped = table.unify_dictionaries().group_by(keys, use_threads=False)
+    return grouped.aggregate([(counts, "sum") if counts else ([], "count_all")]).rename_columns(
+        [*keys, "rows"]
+    )
+
+
+def _coded(values: pa.ChunkedArray) -> tuple[Array, Array]:
+    codes, found = Column("", from_arrow(values)).coded
+    return codes, np.asarray(found)
+
+
+def _pairs(piece: Piece, ids: Expr, group: Expr, where: Expr | None) -> pa.Table:
+    """The piece's distinct pairs of id and group, with their rows."""
+
+    def values(expr: Expr) -> pa.Array:
+        return piece.arrow[expr.args[0]] if expr.op == "column" else np.array(piece.collect(expr))
+
+    table = _undictionaried(pa.table({"id": values(ids), "group": values(group)}))
+    return _counted(table if where is None else table.filter(piece.collect(where).astype(bool)), None)
+
+
+def _census(pairs: pa.Table, size: int) -> Census:
+    (codes, values), rows = _coded(pairs["id"]), pairs["rows"].to_numpy()
+    groups = pairs["group"].to_numpy() if size else _coded(pairs["group"])[0]
+    found = census_of(codes, values, groups, size)
+    return found._replace(rows=int(rows[codes >= 0].sum()), missing=int(rows[codes < 0].sum()))

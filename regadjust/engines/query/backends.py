@@ -1,0 +1,122 @@
+"""The little that narwhals leaves to each library: naming columns, times as numbers, and reading results."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from regadjust.data.tables import library_of
+
+BATCH_VALUES = 1 << 21
+
+
+class Wanted(NamedTuple):
+    """A column by position, since a name may hold anything. A time may come as microseconds since 1970."""
+
+    position: int
+    alias: str
+    as_number: bool = False
+
+
+class Backend(NamedTuple):
+    name: str
+    extra: str
+    select: Callable[[Any, Sequence[Wanted]], Any]
+    whole: Callable[[Any], pa.Table]
+    batches: Callable[[Any, int], Iterable[Any]]  # of so many rows
+    most_sums: int = 10_000  # in one query
+    runs_every_branch: bool = False  # of a CASE, so that a long one should be a hashed look-up
+
+
+def _polars_select(table: Any, wanted: Sequence[Wanted]) -> Any:
+    import polars as pl
+
+    kinds = table.collect_schema().dtypes()
+
+    def value(position: int, alias: str, as_number: bool) -> Any:
+        if not as_number:
+            return pl.nth(position).alias(alias)
+        times = pl.nth(position).dt
+        return (times.total_microseconds() if kinds[position] == pl.Duration else times.epoch("us")).alias(
+            alias
+        )
+
+    return table.select(value(*one) for one in wanted)
+
+
+def _duckdb_select(table: Any, wanted: Sequence[Wanted]) -> Any:
+    return table.project(
+        ", ".join(f"{'epoch_us' * as_number}(#{at + 1}) AS {alias}" for at, alias, as_number in wanted)
+    )
+
+
+def _spark_select(table: Any, wanted: Sequence[Wanted]) -> Any:
+    numbers = {
+        "date": "unix_date({}) * 86400000000",
+        "timestamp": "unix_micros({})",
+        "timestamp_ntz": "timestampdiff(MICROSECOND, TIMESTAMP_NTZ'1970-01-01', {})",
+    }
+    kinds = [kind for _, kind in table.dtypes]
+    return table.toDF(*(f"p{at}" for at in range(len(kinds)))).selectExpr(
+        *(
+            (numbers.get(kinds[at], "CAST({} AS DECIMAL(20, 6)) * 1000000") if as_number else "{}").format(
+                f"p{at}"
+            )
+            + f" AS {alias}"
+            for at, alias, as_number in wanted
+        )
+    )
+
+
+def _spark_batches(table: Any, size: int) -> Iterator[pa.Table]:
+    rows = table.toLocalIterator()
+    while batch := list(islice(rows, size // 8 + 1)):
+        yield pa.table(list(map(list, zip(*batch, strict=True))), names=table.columns)
+
+
+def _ibis_select(table: Any, wanted: Sequence[Wanted]) -> Any:
+    def value(position: int, as_number: bool) -> Any:
+        column = table[table.columns[position]]
+        if not as_number:
+            return column
+        if column.type().is_date():
+            return column.epoch_seconds().cast("float64") * 1e6
+        return column.truncate("s").epoch_seconds().cast("float64") * 1e6 + column.microsecond()
+
+    return table.select(**{alias: value(at, as_number) for at, alias, as_number in wanted})
+
+
+_BACKENDS = {
+    ("polars", "LazyFrame"): Backend(
+        "lazy Polars",
+        "polars",
+        _polars_select,
+        lambda table: table.collect(engine="streaming").to_arrow(),
+        lambda table, size: (batch.to_arrow() for batch in table.collect_batches(chunk_size=size)),
+        runs_every_branch=True,
+    ),
+    ("duckdb", "DuckDBPyRelation"): Backend(
+        "DuckDB",
+        "duckdb",
+        _duckdb_select,
+        lambda table: table.to_arrow_table(),
+        lambda table, size: table.to_arrow_reader(size),
+    ),
+    ("pyspark", "DataFrame"): Backend(
+        "Spark", "spark", _spark_select, lambda table: table.toArrow(), _spark_batches
+    ),
+    ("ibis", "Table"): Backend(
+        "Ibis",
+        "ibis",
+        _ibis_select,
+        lambda table: table.to_pyarrow(limit=None),
+        lambda table, size: table.to_pyarrow_batches(chunk_size=size // 8 + 1, limit=None),
+        most_sums=1_500,  # PostgreSQL returns at most 1,664 columns
+    ),
+}
+
+
+def backend_of(data: object) -> Backend | None:
+    library = library_of(data).lstrip("_")
+    return next(filter(None, (_BACKENDS.get((library, kind.__name__)) for kind in type(data).__mro__)), None)

@@ -1,0 +1,101 @@
+"""A table in another engine: its columns under safe names, and its queries with their failures worded."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import narwhals as nw
+import pyarrow as pa
+
+from regadjust.data.column import Kind
+from regadjust.engines.base import NeedsRows
+from regadjust.engines.expr import Expr
+from regadjust.engines.query.backends import BATCH_VALUES, Backend, Wanted
+from regadjust.engines.query.translate import Translation
+from regadjust.errors import ReadFailure, RegadjustError
+from regadjust.progress import waiting
+
+_MICROSECONDS_A_DAY = 86_400e6
+
+
+class Database:
+    def __init__(self, table: Any, backend: Backend) -> None:
+        self._table, self.backend = table, backend
+        with self.running():
+            self._schema = nw.from_native(table).collect_schema()
+        self.names: list[str] = self._schema.names()
+        self._position = {name: position for position, name in enumerate(self.names)}
+
+    def kind(self, name: str) -> Kind:
+        dtype = self._schema[name]
+        if dtype.is_nested():
+            raise RegadjustError(
+                f"Column {name!r} holds lists or other nested values. Give it one number or label a row."
+            )
+        if dtype.is_numeric() or dtype == nw.Boolean:
+            return "number"
+        if dtype in (nw.Date, nw.Datetime, nw.Duration):
+            return "time"
+        return "category" if dtype in (nw.Categorical, nw.Enum) else "text"
+
+    def stored(self, names: Sequence[str]) -> Any:
+        """The columns as they are, named c0, c1, ..., and the times again as numbers, named n0, n1, ..."""
+        wanted = [Wanted(self._position[name], f"c{at}") for at, name in enumerate(names)]
+        wanted += [
+            Wanted(one.position, f"n{at}", True)
+            for at, one in enumerate(wanted)
+            if self.kind(names[at]) == "time"
+        ]
+        return nw.from_native(self.backend.select(self._table, wanted))
+
+    def label_and_number(self, name: str, at: int) -> tuple[nw.Expr, nw.Expr]:
+        """Of `stored`: a value that is equal just where the column is, and the column as floats."""
+        value, dtype = nw.col(f"c{at}"), self._schema[name]
+        if self.kind(name) == "time":
+            value = nw.col(f"n{at}").cast(nw.Float64) / nw.lit(_MICROSECONDS_A_DAY, nw.Float64)
+        elif dtype == nw.Boolean:
+            value = nw.when(~value.is_null()).then(nw.when(value).then(1).otherwise(0))
+        elif dtype.is_float():
+            value = value.cast(nw.Float64)
+        elif dtype != nw.String and not dtype.is_integer():
+            value = value.cast(nw.String)
+        number = (nw.col(f"c{at}") if dtype.is_decimal() else value).cast(nw.Float64)
+        return value.fill_nan(None) if dtype.is_float() else value, number.fill_null(
+            nw.lit(math.nan, nw.Float64)
+        )
+
+    def computed(
+        self,
+        names: Sequence[str],
+        outputs: Mapping[str, Expr],
+        labels: Callable[[Expr], Expr],
+        refuse: Callable[[str], NoReturn],
+    ) -> Any:
+        names = names or self.names[:1]
+        stored = {name: self.label_and_number(name, at) for at, name in enumerate(names)}
+        translation = Translation(stored, labels, refuse, hashed=self.backend.runs_every_branch)
+        return translation.select(self.stored(names), outputs)
+
+    def whole(self, query: Callable[[], Any]) -> pa.Table:
+        with self.running():
+            return self.backend.whole(query().to_native())
+
+    def batches(self, query: Callable[[], Any], columns: int) -> Iterator[pa.Table]:
+        with self.running():
+            yield from map(pa.table, self.backend.batches(query().to_native(), BATCH_VALUES // columns + 1))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            with waiting(f"Waiting for {self.backend.name}"):
+                yield
+        except (RegadjustError, NeedsRows):
+            raise
+        except Exception as error:
+            if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):  # DuckDB wraps it
+                raise KeyboardInterrupt from None
+            raise ReadFailure(
+                f"The {self.backend.name} query failed: {type(error).__name__}: {str(error)[:400].strip()} "
+                "Check that the table itself can be read, and that its connection is open."
+            ) from error

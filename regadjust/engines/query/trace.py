@@ -1,0 +1,99 @@
+"""A kernel, run once on expressions in place of numbers, says which sums a query must make."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from regadjust.arrays import Array
+from regadjust.engines.base import Block, Rows
+from regadjust.engines.expr import ONE, Expr, apply, constant, dot, lookup, pair, where
+
+
+class Request(NamedTuple):
+    """Expressions to sum over rows, apart for each value of `code` if there is one."""
+
+    summands: Array
+    code: Expr | None = None
+    size: int = 1
+
+
+def shifted(value: Expr, shift: float) -> Expr:
+    return value - shift if shift else value
+
+
+def times(a: Expr, b: Expr) -> Expr:
+    """The same expression whichever factor comes first, so that a product is summed once."""
+    return b if a == ONE else a if b == ONE else Expr("mul", *sorted((a, b), key=hash))
+
+
+def choose(code: Expr, options: list[Expr], first: int = 0) -> Expr:
+    """`options[code]`, by halving."""
+    if all(option == options[0] for option in options):
+        return options[0]
+    half = len(options) // 2
+    low, high = choose(code, options[:half], first), choose(code, options[half:], first + half)
+    return where(apply("lt", code, first + half), low, high)
+
+
+def _stacked(exprs: Iterable[Expr]) -> Array:
+    return np.fromiter(exprs, dtype=object)[:, None]
+
+
+def _each(function: Callable[..., Any], *arrays: Array) -> Array:
+    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
+
+
+class TracedRows(Rows):
+    """One row of expressions. Rows that the block leaves out add zero to every sum."""
+
+    def __init__(self, block: Block, spend: Callable[[int], None]) -> None:
+        """`spend` is told the size of each step beforehand, and raises if the query would be too large."""
+        self._block, self._spend = block, spend
+        self.z = _stacked(map(shifted, block.columns, block.shift))
+        self.weight, self.count = (
+            None if factor is None else _stacked([factor])[0] for factor in (block.weight, block.repeats)
+        )
+
+    def masked(self, values: Array) -> Array:
+        analysed = self._block.where
+        return values if analysed is None else _each(lambda value: where(analysed, value, 0), values)
+
+    def linear(self, maps: Array, z: Array) -> Array:
+        self._spend(int(np.count_nonzero(maps)))
+        terms = z[:, 0].tolist()
+        return _stacked(
+            choose(self._block.cell, [dot(one, terms) if one.any() else constant(0) for one in weights])
+            for weights in maps.transpose(1, 0, 2)
+        )
+
+    def lookup(self, table: Array, code: Expr) -> Array:
+        self._spend(table.size)
+        if table.ndim == 3:
+            code, table = pair(self._block.cell, code, *table.shape[:2]), table.reshape(-1, table.shape[2])
+        return _stacked(lookup(code, values) for values in table.T)
+
+    def inverse_root(self, values: Array, floor: float) -> Array:
+        return _each(lambda value: where(apply("gt", value, floor), 1 / apply("sqrt", value), 0), values)
+
+    def squares(self, values: Array) -> Array:
+        return np.array([dot(np.ones(len(values)), [times(value, value) for value in values[:, 0]])])
+
+    def gram(self, left: Array, right: Array) -> Request:
+        self._spend(len(left) * len(right))
+        rows, columns = np.indices((len(left), len(right)))
+        left, right = self.masked(left)[:, 0], self.masked(right)[:, 0]
+        return Request(_each(times, left[np.minimum(rows, columns)], right[np.maximum(rows, columns)]))
+
+    def dots(self, left: Array, right: Array) -> Request:
+        return self.sums(_each(times, left, right))
+
+    def sums(self, values: Array) -> Request:
+        return Request(self.masked(values)[:, 0])
+
+    def bin(self, values: Array, size: int) -> Expr:
+        return apply("floor", where(apply("gt", values[0], 0), apply("minimum", values[0], size - 1), 0))
+
+    def totals(self, values: Array, code: Expr | Array, size: int) -> Request:
+        assert isinstance(code, Expr)
+        return Request(self.masked(values)[:, 0], code, size)

@@ -1,0 +1,225 @@
+"""Expressions as narwhals columns that behave as NumPy's do, whatever the database.
+
+A missing number is NaN, never NULL, which SUM would skip. Databases sort NaN above every number and raise
+errors for 1 / 0, so each operation is first rewritten in a few primitives on which all agree.
+"""
+
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any, Literal, NoReturn
+
+import narwhals as nw
+import numpy as np
+
+from regadjust.engines.expr import LOGICAL, Expr, apply, constant, isnan, lookup, where
+from regadjust.engines.query.trace import choose, times
+
+_MOST_MULTIPLIED = 32
+_SHORT_CASE = 16
+
+
+def position(source: Expr, values: Sequence[Any]) -> Expr:
+    """1 for the first of the values and so on, then one more for missing. A value not listed gives 0."""
+    return Expr("position", source, tuple(values))
+
+
+def _raw(op: str, *args: Any) -> Expr:
+    return apply(f"raw {op}", *args)
+
+
+def _may_be_nan(value: Expr) -> bool:
+    if value.op == "constant":
+        return math.isnan(value.args[0])
+    if value.op in ("lookup", "recode"):
+        return bool(value.args[1].array.dtype.kind == "f")
+    return value.op not in LOGICAL and value.op not in ("position", "pair")
+
+
+def _comparison(op: str) -> Callable[[Expr, Expr], Expr]:
+    return lambda *sides: reduce(
+        operator.and_, [~isnan(side) for side in sides if _may_be_nan(side)], _raw(op, *sides)
+    )
+
+
+def _quotient(a: Expr, b: Expr) -> Expr:
+    if b.op == "constant" and b.args[0]:
+        return _raw("div", a, b)
+    zero = _raw("eq", b, 0)
+    return where(zero, a * math.inf, _raw("div", a, where(zero, 1, b)))
+
+
+def _power(a: Expr, b: Expr) -> Expr | None:
+    if b.op != "constant":
+        return apply("exp", b * math.log(a.args[0])) if a.op == "constant" and a.args[0] > 0 else None
+    n = b.args[0]
+    if n == 0.5:
+        return apply("sqrt", a)
+    if not n.is_integer() or abs(n) > _MOST_MULTIPLIED:
+        return apply("exp", apply("log", a) * n)
+    if n < 2:
+        return 1 / a**-n if n < 0 else a if n else constant(1)
+    return a * a ** (n - 1) if n % 2 else times(a ** (n / 2), a ** (n / 2))
+
+
+def _log1p(x: Expr) -> Expr:
+    u = x + 1  # the quotient cancels this sum's rounding error
+    return where(_raw("eq", u, 1), x, apply("log", u) * (x / (u - 1)))
+
+
+def _arcsinh(x: Expr) -> Expr:
+    size = apply("log1p", apply("abs", x) + x * x / (1 + apply("sqrt", 1 + x * x)))
+    return where(_raw("lt", x, 0), 0 - size, size)
+
+
+def _rounding(op: str) -> Callable[[Expr], Expr]:
+    def rounded(x: Expr) -> Expr:
+        small = apply("lt", apply("abs", x), 2.0**52)  # some databases round through a 64-bit integer
+        return where(small, _raw(op, where(small, x, 0)), x)
+
+    return rounded
+
+
+def _sum(terms: list[Expr]) -> Expr:
+    return terms[0] if len(terms) == 1 else _sum(terms[: len(terms) // 2]) + _sum(terms[len(terms) // 2 :])
+
+
+_REWRITES: dict[str, Callable[..., Expr | None]] = {
+    **{op: _comparison(op) for op in ("lt", "le", "gt", "ge", "eq")},
+    "ne": lambda a, b: ~apply("eq", a, b),
+    "div": _quotient,
+    "pow": _power,
+    "exp": lambda x: where(apply("lt", x, -300), 0, _raw("exp", apply("maximum", x, -300))),
+    "log1p": _log1p,
+    "arcsinh": _arcsinh,
+    "floor": _rounding("floor"),
+    "ceil": _rounding("ceil"),
+    "minimum": lambda a, b: where(isnan(a) | apply("lt", a, b), a, b),
+    "maximum": lambda a, b: where(isnan(a) | apply("gt", a, b), a, b),
+    "dot": lambda weights, *terms: _sum([times(constant(w), x) for w, x in zip(weights, terms, strict=True)]),
+    "pair": lambda major, minor, _, minors: major * minors + minor,
+}
+_PRIMITIVES: dict[str, Callable[..., nw.Expr]] = {
+    **{op: getattr(operator, op) for op in ("add", "sub", "mul")},
+    **{f"raw {op}": getattr(operator, op) for op in ("lt", "le", "gt", "ge", "eq")},
+    **{op: getattr(nw.Expr, op) for op in ("abs", "sqrt", "log", "sin", "cos")},
+    "raw div": operator.truediv,
+    "raw exp": nw.Expr.exp,
+    "raw floor": lambda x: x.floor().cast(nw.Float64),
+    "raw ceil": lambda x: x.ceil().cast(nw.Float64),
+    "isnan": nw.Expr.is_nan,
+}
+_LOGIC: dict[str, Callable[..., nw.Expr]] = {"and": operator.and_, "or": operator.or_, "not": operator.invert}
+_TRUTH_VALUED = LOGICAL | {f"raw {op}" for op in LOGICAL}
+
+
+def _number(value: float) -> nw.Expr:
+    return nw.lit(float(value), nw.Float64)
+
+
+class Translation:
+    """Computes expressions on a frame in stages, so that each shared part is written and computed once."""
+
+    def __init__(
+        self,
+        stored: Mapping[str, tuple[nw.Expr, nw.Expr]],
+        labels: Callable[[Expr], Expr],
+        refuse: Callable[[str], NoReturn],
+        *,
+        hashed: bool,
+    ) -> None:
+        """`stored` has each column as a label and as a number; `labels` gives a source's `position`."""
+        self._stored, self._labels, self._refuse, self._hashed = stored, labels, refuse, hashed
+        self._lowered: dict[Expr, Expr] = {}
+
+    def _lower(self, expr: Expr) -> Expr:
+        if expr not in self._lowered:
+            rewritten = self._rewritten(expr)
+            self._lowered[expr] = (
+                Expr(expr.op, *(self._lower(arg) if isinstance(arg, Expr) else arg for arg in expr.args))
+                if rewritten is expr
+                else self._lower(rewritten)
+            )
+        return self._lowered[expr]
+
+    def _rewritten(self, expr: Expr) -> Expr:
+        op, args = expr.op, expr.args
+        if op == "recode":
+            return lookup(self._labels(args[0]), np.append(args[1].array[-1], args[1].array))
+        if op == "lookup" and not (self._hashed and len(args[1].array) > _SHORT_CASE):
+            return choose(args[0], [constant(value) for value in args[1].array.tolist()])
+        if op in _REWRITES and (rewritten := _REWRITES[op](*args)) is not None:
+            return rewritten
+        if (
+            op in _PRIMITIVES
+            or op in _LOGIC
+            or op in ("column", "constant", "label", "position", "lookup", "where")
+        ):
+            return expr
+        self._refuse(f"np.{op}()")
+
+    def select(self, frame: Any, outputs: Mapping[str, Expr]) -> Any:
+        """The frame with these columns: numbers, but for a `label`, which stays as it is stored."""
+        lowered = {name: self._lower(expr) for name, expr in outputs.items()}
+        root = Expr("all", *lowered.values())
+        uses = Counter(arg for part in root.walk() for arg in part.args if isinstance(arg, Expr))
+        stages: list[dict[str, nw.Expr]] = []
+        built: dict[Expr, tuple[nw.Expr, int]] = {}  # and the stages that it waits for
+
+        def build(expr: Expr) -> tuple[nw.Expr, int]:
+            if expr not in built:
+                reads_stored = expr.op == "position" and expr.args[0].op == "column"
+                parts = [build(arg) for arg in expr.args if isinstance(arg, Expr) and not reads_stored]
+                value = self._built(expr, [part for part, _ in parts])
+                wait = max((wait for _, wait in parts), default=0)
+                if uses[expr] > 1 and expr.op != "constant":
+                    stages.extend({} for _ in range(wait + 1 - len(stages)))
+                    stages[wait][name := f"v{len(built)}"] = value
+                    value, wait = nw.col(name), wait + 1
+                built[expr] = value, wait
+            return built[expr]
+
+        columns = {name: _as("number", expr, build(expr)[0]) for name, expr in lowered.items()}
+        for stage in stages:
+            frame = frame.with_columns(**stage)
+        return frame.with_columns(**columns).select(*columns)
+
+    def _built(self, expr: Expr, parts: list[nw.Expr]) -> nw.Expr:
+        op, args = expr.op, expr.args
+        if op == "constant":
+            return _number(args[0])
+        if op in ("label", "column"):
+            return self._stored[args[0]][op == "column"]
+        if op == "position":
+            value = (
+                _as("number", args[0], parts[0]).fill_nan(None) if parts else self._stored[args[0].args[0]][0]
+            )
+            return _position(value, args[1])
+        if op in _LOGIC:
+            return _LOGIC[op](*(_as("truth", arg, part) for arg, part in zip(args, parts, strict=True)))
+        numbers = [_as("number", arg, part) for arg, part in zip(args, parts, strict=False)]
+        if op == "lookup":
+            table = args[1].array.astype(float).tolist()
+            return numbers[0].cast(nw.Int64).replace_strict(range(len(table)), table, default=0.0)
+        if op == "where":
+            return nw.when(_as("truth", args[0], parts[0])).then(numbers[1]).otherwise(numbers[2])
+        return _PRIMITIVES[op](*numbers)
+
+
+def _as(kind: Literal["number", "truth"], expr: Expr, value: nw.Expr) -> nw.Expr:
+    if (expr.op in _TRUTH_VALUED) == (kind == "truth"):
+        return value
+    return value != 0 if kind == "truth" else nw.when(value).then(_number(1)).otherwise(_number(0))
+
+
+def _position(value: nw.Expr, values: tuple[Any, ...]) -> nw.Expr:
+    """Bit by bit, which takes a few IN tests however many the values."""
+    total = _number(0)
+    for bit in range(len(values).bit_length()):
+        members = [one for index, one in enumerate(values, 1) if index >> bit & 1]
+        tests = (value == nw.lit(one) for one in members)
+        found = reduce(operator.or_, tests) if len(members) <= 4 else value.is_in(members)
+        total += nw.when(found).then(_number(1 << bit)).otherwise(_number(0))
+    return nw.when(value.is_null()).then(_number(len(values) + 1)).otherwise(total)

@@ -1,0 +1,50 @@
+"""Telling that a table has changed. Every query also sums each column that it reads, and its square."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from regadjust.arrays import Array
+from regadjust.engines.expr import ONE, Expr
+from regadjust.engines.query.trace import times
+from regadjust.engines.remote import changed
+
+_TOLERANCE = 1e-10  # engines add in no fixed order
+
+
+class Probe(NamedTuple):
+    name: str
+    value: Expr
+
+    @property
+    def summands(self) -> tuple[Expr, Expr, Expr]:
+        return ONE, self.value, times(self.value, self.value)
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.rows: int | None = None
+        self._seen: dict[Hashable, Array] = {}
+
+    def count(self, rows: int) -> None:
+        if self.rows is not None and rows != self.rows:
+            raise changed(f"it had {self.rows:,} rows and now has {rows:,}")
+        self.rows = rows
+
+    def compare(self, probe: Probe, cell: Expr | None, sums: Array) -> None:
+        """`sums` is (3, cells): those of the probe's summands."""
+        self.count(round(sums[0].sum()))
+        for key, now in (((probe, None), sums.sum(1, keepdims=True)), ((probe, cell), sums)):
+            then = self._seen.setdefault(key, now)
+            scale = np.array([then[0] * 0, np.sqrt(then[0] * then[2]), then[2]])
+            if (np.abs(now - then) > _TOLERANCE * scale).any() or (
+                np.isfinite(now) != np.isfinite(then)
+            ).any():
+                raise changed(f"the values of {probe.name!r} are not what they were")
+
+    def expect(self, probe: Probe, counts: Sequence[int]) -> None:
+        """The probe is a position, and these are the rows at positions 1, 2, ..."""
+        self.compare(
+            probe, None, np.arange(1.0, len(counts) + 1) ** np.arange(3)[:, None] @ np.array(counts)[:, None]
+        )
