@@ -108,7 +108,7 @@ def source(load):
 @pytest.fixture(autouse=True)
 def _small_pieces(monkeypatch):
     monkeypatch.setattr(parquet, "_piece_rows", lambda columns: 200)
-    monkeypatch.setattr(parquet, "HELD_IDS", 250)
+    monkeypatch.setattr(parquet, "HELD_IDS", 50)
     monkeypatch.setattr(parquet, "HELD_SUMS", 500)
 
 

@@ -58,6 +58,7 @@ def spark():
             "spark.driver.host": "127.0.0.1",
             "spark.ui.enabled": "false",
             "spark.ui.showConsoleProgress": "false",
+            "spark.python.sql.dataFrameDebugging.enabled": "false",
             "spark.sql.shuffle.partitions": "2",
             "spark.sql.session.timeZone": "America/Los_Angeles",
             "spark.sql.warehouse.dir": folder,
@@ -104,7 +105,6 @@ def postgres():
                 writer.create_table(name := next(NAMES), table)
                 return reader.table(name)
 
-            load.writer, load.reader = writer, reader
             yield load
         finally:
             call("pg_ctl", "-m", "immediate", "stop")

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 
 from regadjust.arrays import Array
 from regadjust.data.column import Column, Kind
@@ -27,7 +28,6 @@ from regadjust.progress import progress
 PIECE_VALUES = 1 << 22
 HELD_IDS = 4_000_000  # a census holds this many at a time
 HELD_SUMS = 20_000_000  # and a sweep this many sums of clusters
-_OPTIONS = ds.ParquetFragmentScanOptions(use_buffered_stream=True, buffer_size=1 << 18, pre_buffer=False)
 
 
 class ParquetEngine(RemoteEngine):
@@ -74,24 +74,9 @@ class ParquetEngine(RemoteEngine):
     def _batches(self, names: Sequence[str], size: int) -> Iterator[pa.Table]:
         with self._read():
             self._require_unchanged()
+            schema = pa.schema(map(self._schema.field, names))
             for fragment in self._fragments:
-                held = {
-                    *fragment.physical_schema.names,
-                    *ds.get_partition_keys(fragment.partition_expression),
-                }
-                if lacking := [name for name in names if name not in held]:
-                    raise ReadFailure(
-                        f"{fragment.path!r} has no column {lacking[0]!r}, which other files have. Add it, or "
-                        "leave the file out."
-                    )
-                batches = fragment.to_batches(
-                    self._schema,
-                    columns={name: ds.field(name) for name in names},
-                    batch_size=size,
-                    batch_readahead=0,
-                    fragment_scan_options=_OPTIONS,
-                )
-                yield from map(pa.table, batches)
+                yield from _fragment_batches(fragment, schema, size)
             self._require_unchanged()
 
     def _scan(self, exprs: Iterable[Expr | None]) -> Iterable[pa.Table]:
@@ -167,6 +152,25 @@ class ParquetEngine(RemoteEngine):
                     for position, clusters in _gathered(piece, key, sharing):
                         running[position, clusters.cell].add(clusters)
             yield [(at, cell, jobs[at].reduce(sums.whole(cell))) for (at, cell), sums in running.items()]
+
+
+def _fragment_batches(fragment: ds.ParquetFileFragment, schema: pa.Schema, size: int) -> Iterator[pa.Table]:
+    """Not `fragment.to_batches`, whose memory grows with the file."""
+    in_path = ds.get_partition_keys(fragment.partition_expression)
+    held = fragment.physical_schema.names
+    if lacking := [name for name in schema.names if name not in held and name not in in_path]:
+        raise ReadFailure(
+            f"{fragment.path!r} has no column {lacking[0]!r}, which other files have. Add it, or leave the "
+            "file out."
+        )
+    with pq.ParquetFile(fragment.path, buffer_size=1 << 18, pre_buffer=False) as file:
+        for batch in file.iter_batches(
+            size, columns=[name for name in schema.names if name in held] or held[:1]
+        ):
+            columns = [
+                batch[name] if name in held else pa.repeat(in_path[name], len(batch)) for name in schema.names
+            ]
+            yield pa.table(columns, names=schema.names).cast(schema)
 
 
 def _gathered(

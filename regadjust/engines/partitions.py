@@ -28,6 +28,7 @@ def partitioned(
     parts = min(parts, MAX_PARTS)
     with tempfile.TemporaryDirectory(prefix="regadjust-") as folder:
         paths = [str(Path(folder, str(part))) for part in range(parts)]
+        used: set[int] = set()
         with ExitStack() as files:
             writers: list[pa.RecordBatchStreamWriter] = []
             for table in tables:
@@ -45,8 +46,9 @@ def partitioned(
                 )
                 for writer, start, end in zip(writers, [0, *ends], ends, strict=False):
                     writer.write_table(ordered.slice(start, end - start))
-        for path in paths if writers else ():
-            with pa.OSFile(path) as file:
+                used.update(np.flatnonzero(np.diff(ends, prepend=0)).tolist())
+        for part in sorted(used):
+            with pa.OSFile(paths[part]) as file:
                 yield (pa.table(batch) for batch in pa.ipc.open_stream(file))
 
 

@@ -1,6 +1,7 @@
 """The little that narwhals leaves to each library: naming columns, times as numbers, and reading results."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ class Backend(NamedTuple):
     batches: Callable[[Any, int], Iterable[Any]]  # of so many rows
     most_sums: int = 10_000  # in one query
     runs_every_branch: bool = False  # of a CASE, so that a long one should be a hashed look-up
+    inlines_subqueries: bool = False  # so that a shared part is computed again at each use
 
 
 def _polars_select(table: Any, wanted: Sequence[Wanted]) -> Any:
@@ -49,6 +51,25 @@ def _duckdb_select(table: Any, wanted: Sequence[Wanted]) -> Any:
     return table.project(
         ", ".join(f"{'epoch_us' * as_number}(#{at + 1}) AS {alias}" for at, alias, as_number in wanted)
     )
+
+
+def _stoppable(table: Any, query: Callable[[], Any]) -> Any:
+    """DuckDB misses Ctrl-C while the calling thread is itself scanning, so another thread makes the call."""
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            running = pool.submit(query)
+            while not wait([running], timeout=0.1).done:  # a wait without end can sleep through the signal
+                pass
+            return running.result()
+        except KeyboardInterrupt:
+            table._con.interrupt()
+            raise
+
+
+def _duckdb_batches(table: Any, size: int) -> Iterator[pa.RecordBatch]:
+    with _stoppable(table, lambda: table.to_arrow_reader(size)) as reader:
+        while (batch := _stoppable(table, lambda: next(reader, None))) is not None:
+            yield batch
 
 
 def _spark_select(table: Any, wanted: Sequence[Wanted]) -> Any:
@@ -100,8 +121,8 @@ _BACKENDS = {
         "DuckDB",
         "duckdb",
         _duckdb_select,
-        lambda table: table.to_arrow_table(),
-        lambda table, size: table.to_arrow_reader(size),
+        lambda table: _stoppable(table, table.to_arrow_table),
+        _duckdb_batches,
     ),
     ("pyspark", "DataFrame"): Backend(
         "Spark", "spark", _spark_select, lambda table: table.toArrow(), _spark_batches
@@ -119,4 +140,16 @@ _BACKENDS = {
 
 def backend_of(data: object) -> Backend | None:
     library = library_of(data).lstrip("_")
-    return next(filter(None, (_BACKENDS.get((library, kind.__name__)) for kind in type(data).__mro__)), None)
+    found = next(filter(None, (_BACKENDS.get((library, kind.__name__)) for kind in type(data).__mro__)), None)
+    if found and library == "ibis" and _ibis_backend(data) == "postgres":
+        return found._replace(name="PostgreSQL", inlines_subqueries=True)
+    return found
+
+
+def _ibis_backend(table: Any) -> str | None:
+    from ibis import IbisError
+
+    try:
+        return str(table.get_backend().name)
+    except IbisError:  # an unbound table; its first query will say so
+        return None

@@ -12,7 +12,7 @@ from regadjust.data.column import Kind
 from regadjust.engines.base import NeedsRows
 from regadjust.engines.expr import Expr
 from regadjust.engines.query.backends import BATCH_VALUES, Backend, Wanted
-from regadjust.engines.query.translate import Translation
+from regadjust.engines.query.translate import Translation, number
 from regadjust.errors import ReadFailure, RegadjustError
 from regadjust.progress import waiting
 
@@ -53,17 +53,15 @@ class Database:
         """Of `stored`: a value that is equal just where the column is, and the column as floats."""
         value, dtype = nw.col(f"c{at}"), self._schema[name]
         if self.kind(name) == "time":
-            value = nw.col(f"n{at}").cast(nw.Float64) / nw.lit(_MICROSECONDS_A_DAY, nw.Float64)
+            value = nw.col(f"n{at}").cast(nw.Float64) / number(_MICROSECONDS_A_DAY)
         elif dtype == nw.Boolean:
             value = nw.when(~value.is_null()).then(nw.when(value).then(1).otherwise(0))
         elif dtype.is_float():
             value = value.cast(nw.Float64)
         elif dtype != nw.String and not dtype.is_integer():
             value = value.cast(nw.String)
-        number = (nw.col(f"c{at}") if dtype.is_decimal() else value).cast(nw.Float64)
-        return value.fill_nan(None) if dtype.is_float() else value, number.fill_null(
-            nw.lit(math.nan, nw.Float64)
-        )
+        floats = (nw.col(f"c{at}") if dtype.is_decimal() else value).cast(nw.Float64)
+        return value.fill_nan(None) if dtype.is_float() else value, floats.fill_null(number(math.nan))
 
     def computed(
         self,
@@ -74,7 +72,7 @@ class Database:
     ) -> Any:
         names = names or self.names[:1]
         stored = {name: self.label_and_number(name, at) for at, name in enumerate(names)}
-        translation = Translation(stored, labels, refuse, hashed=self.backend.runs_every_branch)
+        translation = Translation(stored, labels, refuse, self.backend)
         return translation.select(self.stored(names), outputs)
 
     def whole(self, query: Callable[[], Any]) -> pa.Table:
@@ -93,8 +91,6 @@ class Database:
         except (RegadjustError, NeedsRows):
             raise
         except Exception as error:
-            if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):  # DuckDB wraps it
-                raise KeyboardInterrupt from None
             raise ReadFailure(
                 f"The {self.backend.name} query failed: {type(error).__name__}: {str(error)[:400].strip()} "
                 "Check that the table itself can be read, and that its connection is open."

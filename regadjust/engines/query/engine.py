@@ -17,7 +17,7 @@ from regadjust.engines.memory import Part, add_up
 from regadjust.engines.query.backends import Backend
 from regadjust.engines.query.database import Database
 from regadjust.engines.query.trace import Request, TracedRows, shifted
-from regadjust.engines.query.translate import position
+from regadjust.engines.query.translate import number, position
 from regadjust.engines.query.watch import Probe, Watch
 from regadjust.engines.remote import MAX_DISTINCT, RemoteEngine, columns_of, merged, require_few
 from regadjust.errors import ReadFailure
@@ -111,7 +111,7 @@ class QueryEngine(RemoteEngine):
             pairs = frame.group_by("id", "part", "analysed").agg(n=nw.len())
             pairs = pairs.with_columns(homes=nw.len().over("id", "analysed"), absent=nw.col("id").is_null())
             pairs = pairs.with_columns(
-                share=nw.lit(1.0, nw.Float64) / nw.col("homes").cast(nw.Float64),
+                share=number(1) / nw.col("homes").cast(nw.Float64),
                 stray=nw.when(nw.col("homes") > 1).then(nw.col("id").cast(nw.String)),
                 n=nw.col("n").cast(nw.Float64),
             )
@@ -252,9 +252,7 @@ def _by_cell(query: _Query, cell: Array, codes: list[Array], sums: Array) -> Ite
         totals = {}
         for name, request in requests.items():
             slots = query.slots(request.summands)
-            code = (
-                0 if request.code is None else code_of[request.code].astype(np.intp).clip(0, request.size - 1)
-            )
+            code = code_of.get(request.code or ONE, cell).astype(np.intp).clip(0, request.size - 1)
             total = np.zeros((query.cells + 1, request.size, *slots.shape))
             np.add.at(total, (cell, code), sums[:, slots])
             totals[name] = total[:, 0] if request.code is None else total.mT

@@ -4,6 +4,7 @@ A missing number is NaN, never NULL, which SUM would skip. Databases sort NaN ab
 errors for 1 / 0, so each operation is first rewritten in a few primitives on which all agree.
 """
 
+import json
 import math
 import operator
 from collections import Counter
@@ -15,6 +16,7 @@ import narwhals as nw
 import numpy as np
 
 from regadjust.engines.expr import LOGICAL, Expr, apply, constant, isnan, lookup, where
+from regadjust.engines.query.backends import Backend
 from regadjust.engines.query.trace import choose, times
 
 _MOST_MULTIPLIED = 32
@@ -115,8 +117,9 @@ _LOGIC: dict[str, Callable[..., nw.Expr]] = {"and": operator.and_, "or": operato
 _TRUTH_VALUED = LOGICAL | {f"raw {op}" for op in LOGICAL}
 
 
-def _number(value: float) -> nw.Expr:
-    return nw.lit(float(value), nw.Float64)
+def number(value: float) -> nw.Expr:
+    """Cast from text, because SQL takes a bare 1.5 for a decimal."""
+    return nw.lit(json.dumps(float(value))).cast(nw.Float64)
 
 
 class Translation:
@@ -127,11 +130,10 @@ class Translation:
         stored: Mapping[str, tuple[nw.Expr, nw.Expr]],
         labels: Callable[[Expr], Expr],
         refuse: Callable[[str], NoReturn],
-        *,
-        hashed: bool,
+        backend: Backend,
     ) -> None:
         """`stored` has each column as a label and as a number; `labels` gives a source's `position`."""
-        self._stored, self._labels, self._refuse, self._hashed = stored, labels, refuse, hashed
+        self._stored, self._labels, self._refuse, self._backend = stored, labels, refuse, backend
         self._lowered: dict[Expr, Expr] = {}
 
     def _lower(self, expr: Expr) -> Expr:
@@ -148,7 +150,7 @@ class Translation:
         op, args = expr.op, expr.args
         if op == "recode":
             return lookup(self._labels(args[0]), np.append(args[1].array[-1], args[1].array))
-        if op == "lookup" and not (self._hashed and len(args[1].array) > _SHORT_CASE):
+        if op == "lookup" and not (self._backend.runs_every_branch and len(args[1].array) > _SHORT_CASE):
             return choose(args[0], [constant(value) for value in args[1].array.tolist()])
         if op in _REWRITES and (rewritten := _REWRITES[op](*args)) is not None:
             return rewritten
@@ -184,12 +186,13 @@ class Translation:
         columns = {name: _as("number", expr, build(expr)[0]) for name, expr in lowered.items()}
         for stage in stages:
             frame = frame.with_columns(**stage)
+            frame = frame.head(2**62) if self._backend.inlines_subqueries else frame  # a LIMIT stops that
         return frame.with_columns(**columns).select(*columns)
 
     def _built(self, expr: Expr, parts: list[nw.Expr]) -> nw.Expr:
         op, args = expr.op, expr.args
         if op == "constant":
-            return _number(args[0])
+            return number(args[0])
         if op in ("label", "column"):
             return self._stored[args[0]][op == "column"]
         if op == "position":
@@ -211,15 +214,15 @@ class Translation:
 def _as(kind: Literal["number", "truth"], expr: Expr, value: nw.Expr) -> nw.Expr:
     if (expr.op in _TRUTH_VALUED) == (kind == "truth"):
         return value
-    return value != 0 if kind == "truth" else nw.when(value).then(_number(1)).otherwise(_number(0))
+    return value != 0 if kind == "truth" else nw.when(value).then(number(1)).otherwise(number(0))
 
 
 def _position(value: nw.Expr, values: tuple[Any, ...]) -> nw.Expr:
     """Bit by bit, which takes a few IN tests however many the values."""
-    total = _number(0)
+    total = number(0)
     for bit in range(len(values).bit_length()):
         members = [one for index, one in enumerate(values, 1) if index >> bit & 1]
         tests = (value == nw.lit(one) for one in members)
         found = reduce(operator.or_, tests) if len(members) <= 4 else value.is_in(members)
-        total += nw.when(found).then(_number(1 << bit)).otherwise(_number(0))
-    return nw.when(value.is_null()).then(_number(len(values) + 1)).otherwise(total)
+        total += nw.when(found).then(number(1 << bit)).otherwise(number(0))
+    return nw.when(value.is_null()).then(number(len(values) + 1)).otherwise(total)
