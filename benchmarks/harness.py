@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 
-def seconds(work, budget=2.0):
+def seconds(work, budget=0.7):
     """The best of as many runs as fit the budget, and of at least two: the first warms caches and JITs."""
     times = []
     while len(times) < 2 or (sum(times) < budget and len(times) < 300):
@@ -44,17 +44,11 @@ def race(label, ours, peers, target):
     )
 
 
-def cost(label, work, base_name, base, most):
+def cost(label, work, base_name, base, most=None):
     """Print what one call costs in units of another."""
     own, unit = seconds(work), seconds(base)
-    row(
-        label,
-        f"{own:.4f} s",
-        f"{base_name} {unit:.4f} s",
-        f"{own / unit:.1f}x the cost",
-        f"at most {most}x",
-        own / unit <= most,
-    )
+    target, met = (f"at most {most}x", own / unit <= most) if most else ("", True)
+    row(label, f"{own:.4f} s", f"{base_name} {unit:.4f} s", f"{own / unit:.1f}x the cost", target, met)
 
 
 def row(label, ours, beside, ratio, target, met):

@@ -1,5 +1,10 @@
 """Single fits beside statsmodels and pyfixest. `Experiment(...)` is inside the timing."""
 
+import shutil
+import subprocess
+import sys
+import tempfile
+
 import numpy as np
 import pyfixest as pf
 import statsmodels.formula.api as smf
@@ -64,6 +69,28 @@ def at_size(n, target):
         )
 
 
+ESTIMATR = """
+data <- read.csv(commandArgs(TRUE)[1])
+formula <- as.formula(commandArgs(TRUE)[2])
+library(estimatr)
+cat(system.time(lm_robust(formula, data, clusters = shop, se_type = "CR2"))[["elapsed"]])
+"""
+
+
+def against_estimatr():
+    label, data = "CR2, 100,000 rows in 200 clusters", clustered(100_000, 200)
+    if not shutil.which("Rscript"):
+        print(f"{label}: not run, for want of Rscript with estimatr", file=sys.stderr)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_csv(path := f"{folder}/data.csv", index=False)
+        theirs = float(
+            subprocess.check_output(["Rscript", "-e", ESTIMATR.strip().replace("\n", ";"), path, ANCOVA])
+        )
+    race(label, ours(data, ANCOVA, unit="shop"), {"R estimatr": theirs}, 200)
+
+
 def main():
+    against_estimatr()
     for n, target in ((1000, 3), (3_000_000, 15), (10_000_000, 15)):
         at_size(n, target)

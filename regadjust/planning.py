@@ -99,7 +99,7 @@ def plan(
         engine_for(history),
         Declaration.of({"treatment": "", **(design or {})}),
     )
-    has_arms = declared.treatment and engine.find(declared.treatment)
+    has_arms = declared.treatment and engine.find(str(declared.treatment))
     access = Access(engine, declared, lambda rows: (declare if has_arms else without_arms)(rows, declared))
     if not has_arms:
         terms = (

@@ -36,7 +36,7 @@ def test_four_methods_share_two_sweeps(monkeypatch):
         MemoryEngine, "sweep", lambda engine, jobs: sweeps.append(len(jobs)) or sweep(engine, jobs)
     )
     ra.Experiment(trial(), treatment="t").compare("y ~ t + x + z + g")
-    assert sweeps == [1, 2]
+    assert sweeps == [1, 3]  # the moments; then ANCOVA's and Lin's scores, and the plots' bins
 
 
 def test_shrinkage_is_one_minus_r_squared_and_is_explained():
@@ -72,7 +72,7 @@ def test_named_formulas():
     comparison = experiment.compare({"plain": "y ~ t", "typo": "y ~ t + xx", "rich": "y ~ t + x"})
     assert comparison.effects.estimate[2] == experiment.fit("y ~ t + x").effects.estimate[0]
     assert np.isnan(comparison.effects.estimate[1])
-    assert "smallest error is that of rich" in words(comparison)
+    assert "smallest error is that of 'rich'" in words(comparison)
 
 
 def test_the_search_experiment_is_as_described():

@@ -247,3 +247,17 @@ def test_equal_segments_are_rarely_called_different_with_few_clusters(crossing):
         )
     print(f"size {np.mean(np.less(p_values, 0.05)):.1%}")
     assert 0.02 <= np.mean(np.less(p_values, 0.05)) <= 0.075
+
+
+def test_skewed_revenue_in_a_small_arm():
+    def analyse(se):
+        def draw(rng):
+            t = np.arange(600) < 60
+            y = (rng.random(600) < 0.15) * rng.lognormal(3, 1, 600) * (1 + 0.5 * t)
+            return ra.Experiment(pd.DataFrame({"t": t, "y": y}), treatment="t").fit("y ~ t", se=se)
+
+        return draw
+
+    effect = 0.5 * 0.15 * np.exp(3.5)
+    assert coverage(analyse("HC2"), 500, effect) < 0.9 < 0.935 < coverage(analyse(None), 500, effect)
+    assert coverage(analyse(None), 500, 0.5, ("lift_low", "lift_high")) > 0.935

@@ -2,6 +2,7 @@
 
 import dense
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import assert_row, first, trial
 from scipy import optimize, stats
@@ -203,3 +204,18 @@ def test_a_scarce_level_keeps_a_common_slope(rare, design):
             np.c_[tuple(data.g == level for level in others)],
         )
         assert_row(first(fit), want.contrast(1, 0))
+
+
+@pytest.mark.parametrize("unit", [None, "user"])
+def test_the_stretched_interval_inverts_its_score_test(unit):
+    rng, user = np.random.default_rng(0), np.arange(800) // (2 if unit else 1)
+    data = pd.DataFrame({"user": user, "t": np.arange(800) < 80, "y": rng.lognormal(0, 1.3, 800)})
+    experiment = ra.Experiment(data, treatment="t", unit=unit)
+    row, textbook = (first(experiment.fit("y ~ t", se=se)) for se in (None, "CR2" if unit else "HC2"))
+
+    u = (data.y - data.groupby("t").y.transform("mean")).groupby(user).mean()
+    kappa = (u**3).sum() / (u**2).sum() * (10 - 10 / 9) / len(u) - 0.1 * textbook.std_error
+    gap, critical = row.conf_high - row.estimate, (textbook.conf_high - row.estimate) / row.std_error
+    assert gap / np.sqrt(textbook.std_error**2 + kappa * gap) == pytest.approx(critical)
+    assert (row.conf_low, row.lift_low) == pytest.approx((textbook.conf_low, textbook.lift_low))
+    assert first(experiment.fit("y ~ t", margin=row.conf_high)).p_value == pytest.approx(0.05)

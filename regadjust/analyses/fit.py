@@ -186,7 +186,7 @@ def fit_sample(sample: Sample, question: Question) -> Steps[tuple[Fit, Estimate]
         )
     else:
         adjusted, yardstick = yield from together(
-            [estimate_of(sample, model, question.family), unadjusted_estimate(sample)]
+            [estimate_of(sample, model, question.family), unadjusted_estimate(sample, skew=False)]
         )
         unadjusted = yardstick.means
     result = assemble(adjusted, unadjusted, question)
@@ -324,11 +324,11 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fi
         sample.units,
         Coefficients.of(adjusted),
         theta,
-        facts(sample, question),
+        facts(sample, question, any(means.lean(arm, 0, question) for arm in range(1, means.arms))),
     )
 
 
-def facts(sample: Sample, question: Question) -> tuple[tuple[str, str], ...]:
+def facts(sample: Sample, question: Question, skewed: bool = False) -> tuple[tuple[str, str], ...]:
     """What is estimated, on which rows, and with which errors."""
     design, clustering = sample.design, sample.clustering
     among = (
@@ -342,6 +342,8 @@ def facts(sample: Sample, question: Question) -> tuple[tuple[str, str], ...]:
     errors = sample.se + (f", {clustering.size:,} clusters of {clustering.name}" if clustering else "")
     if sample.se.endswith("2"):
         errors += ", Satterthwaite degrees of freedom"
+    if skewed:
+        errors += "; the interval is stretched on one side, for a skewed outcome in unequal arms"
     if question.alternative != "two-sided" or question.margin:
         side = {"greater": "above", "less": "below"}.get(question.alternative, "other than")
         errors += f"; the test is for an effect {side} {question.margin:g}"

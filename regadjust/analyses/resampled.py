@@ -186,11 +186,9 @@ def _fitted(
         dummies_for = "Resampling"  # dummies let a whole batch of draws be solved at once
 
     def steps() -> Steps[tuple[Fit, Estimate]]:
-        return (
-            yield from fit_sample(
-                (yield from prepare(design, formula, question.se, dummies_for=dummies_for)), question
-            )
-        )
+        sample = yield from prepare(design, formula, question.se, dummies_for=dummies_for)
+        # The draws allow for skew themselves, so they start from the textbook statistic.
+        return (yield from fit_sample(sample, replace(question, se=sample.se)))
 
     return run(design.engine, steps())
 
@@ -283,7 +281,7 @@ def _failures(failed: int, draws: int) -> tuple[str, ...]:
 
 
 def _row(fit: Fit, arm: int, critical: float, p: float) -> dict[str, Any]:
-    question = _Calibrated(alternative=fit._question.alternative, value=critical, p=p)
+    question = _Calibrated(se=fit.se, alternative=fit._question.alternative, value=critical, p=p)
     return replace(fit, _question=question).effect_rows()[arm - 1] | {"df": math.nan}
 
 

@@ -1,13 +1,18 @@
 """Lazy columns. An `Expr` says how to compute a value for each row; every engine can carry that out."""
 
+import math
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from regadjust.arrays import Array
 
 LOGICAL = frozenset(["lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "isnan"])
+_MADE: "WeakValueDictionary[tuple[str, tuple[Any, ...]], Expr]" = WeakValueDictionary()
+_LOCK = threading.RLock()
 
 
 class Payload:
@@ -18,20 +23,18 @@ class Payload:
 
 
 class Expr:
-    """An operation on other expressions. Equal expressions are computed once in a sweep."""
+    """An operation on other expressions. Equal expressions are one object, and are computed once in a sweep."""
 
-    __slots__ = ("_hash", "args", "op")
+    __slots__ = ("__weakref__", "args", "op")
+    op: str
+    args: tuple[Any, ...]
 
-    def __init__(self, op: str, *args: Any) -> None:
-        self.op, self.args = op, args
-        self._hash = hash((op, args))
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        same_hash = isinstance(other, Expr) and self._hash == other._hash
-        return same_hash and (self.op, self.args) == (other.op, other.args)  # type: ignore[attr-defined]
+    def __new__(cls, op: str, *args: Any) -> "Expr":
+        with _LOCK:
+            if (found := _MADE.get((op, args))) is None:
+                found = _MADE[op, args] = super().__new__(cls)
+                found.op, found.args = op, args
+        return found
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expr, (self.op, *self.args)
@@ -79,7 +82,7 @@ class Expr:
 
 
 def constant(value: float) -> Expr:
-    return Expr("constant", float(value))
+    return Expr("constant", math.nan if value != value else float(value) + 0.0)  # one NaN, and one zero
 
 
 def apply(op: str, *args: Any) -> Expr:

@@ -10,6 +10,8 @@ from scipy import special
 from regadjust.arrays import Array
 from regadjust.errors import require_between, require_choice
 
+HARMLESS_SKEW = 0.1  # an estimate this skewed costs a 95% t interval a quarter of a point
+
 
 @dataclass(frozen=True)
 class Question:
@@ -66,6 +68,7 @@ class ArmMeans:
     df: Array  # (arms, arms)
     influence: Influence | None = None
     may_be_exact: bool = False  # a quantile deep inside a run of ties has no error
+    leans: Array | None = None  # (arms, arms): the slope of an effect's variance on its true value
 
     @property
     def arms(self) -> int:
@@ -116,23 +119,32 @@ class ArmMeans:
         weights = self.gradient(a, b)
         return float(weights @ self.covariance(target) @ weights)
 
+    def lean(self, a: int, b: int, question: Question) -> float:
+        """The slope that the interval allows for. Naming `se` asks for the textbook interval."""
+        if self.leans is None or question.se is not None:
+            return 0.0
+        harmless = HARMLESS_SKEW * math.sqrt(max(self.variance(a, b, "population"), 0))
+        return math.copysign(max(abs(self.leans[a, b]) - harmless, 0), self.leans[a, b])
+
     def effect(self, a: int, b: int, question: Question) -> dict[str, Any]:
         """Arm a less arm b, with its test, interval and lift."""
-        df = float(self.df[a, b])
+        df, lean = float(self.df[a, b]), self.lean(a, b, question)
         critical = question.critical(df)
         weights = np.zeros((2, len(self.value)))
         weights[0], weights[1, [0, b]] = self.difference(a, b), 1
         estimate, base = (weights @ self.value).tolist()
         variance = self.variance(a, b, question.target)
         error = math.sqrt(variance) if variance > 0 else math.nan
-        statistic = (estimate - question.margin) / error
+        statistic = score(estimate - question.margin, error, lean)
         if self.may_be_exact and not variance > 0:
             error, statistic = (
                 0.0,
                 0.0 if estimate == question.margin else (estimate - question.margin) * math.inf,
             )
-        low, high = question.bounds(estimate - critical * error, estimate + critical * error)
-        lift_low, lift_high = fieller(estimate, base, weights @ self.population @ weights.T, critical)
+        below, above = (reach(error, critical, side * lean) for side in (-1, 1))
+        low, high = question.bounds(estimate - below, estimate + above)
+        covariance = weights @ self.population @ weights.T
+        lift_low, lift_high = fieller(estimate, base, covariance, critical, lean)
         lift = estimate / base if base > 0 and math.isfinite(lift_low) else math.nan
         known = not math.isnan(lift + error)
         lift_low, lift_high = question.bounds(lift_low, lift_high) if known else (math.nan, math.nan)
@@ -150,17 +162,39 @@ class ArmMeans:
         }
 
 
-def fieller(top: float, bottom: float, covariance: Array, critical: float) -> tuple[float, float]:
-    """The r at which top - r bottom is within `critical` errors of zero; unbounded if bottom may be 0."""
+def score(excess: float, error: float, lean: float) -> float:
+    """The estimate's excess over a null value, in the errors that it would have there. These never shrink."""
+    return excess / math.sqrt(error**2 + max(-lean * excess, 0))
+
+
+def reach(error: float, critical: float, lean: float) -> float:
+    """How far above the estimate a null value's `score` becomes critical. For a rate, this is Wilson's."""
+    shift = critical * lean / 2 if lean > 0 else 0.0
+    return critical * (shift + math.hypot(error, shift))
+
+
+def fieller(
+    top: float, bottom: float, covariance: Array, critical: float, lean: float = 0
+) -> tuple[float, float]:
+    """The r at which the `score` of top - r bottom is not critical; unbounded if bottom may be 0."""
+    low, high = _fieller(top, bottom, covariance, critical)
+    if not lean or math.isinf(low):
+        return low, high
+    shift = critical * lean / 2
+    stretched = _fieller(top + critical * shift, bottom, covariance + np.diag([shift**2, 0]), critical)
+    return min(low, stretched[0]), max(high, stretched[1])
+
+
+def _fieller(top: float, bottom: float, covariance: Array, critical: float) -> tuple[float, float]:
     (v_top, v_both), (_, v_bottom) = (covariance * critical**2).tolist()
     clear = bottom**2 - v_bottom
     if not clear > 0:
         return -math.inf, math.inf
     # Solved for the step from top / bottom, which cancels no digits when the interval is narrow.
     ratio = top / bottom
-    lean = ratio * v_bottom - v_both
-    reach = math.sqrt(max(lean**2 + clear * (v_top - 2 * ratio * v_both + ratio**2 * v_bottom), 0))
-    return ratio + (lean - reach) / clear, ratio + (lean + reach) / clear
+    tilt = ratio * v_bottom - v_both
+    width = math.sqrt(max(tilt**2 + clear * (v_top - 2 * ratio * v_both + ratio**2 * v_bottom), 0))
+    return ratio + (tilt - width) / clear, ratio + (tilt + width) / clear
 
 
 def joint_test(

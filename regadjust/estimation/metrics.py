@@ -9,7 +9,7 @@ import numpy as np
 
 from regadjust.arrays import Array
 from regadjust.errors import RegadjustError
-from regadjust.estimation.means import ArmMeans, Question, fieller
+from regadjust.estimation.means import ArmMeans, Question, fieller, score
 
 _WINDOW = 1.959964  # standard errors on each side of a quantile's rank
 
@@ -34,6 +34,12 @@ class Compliers(ArmMeans):
         outcome, take_up = weights @ self.value
         return np.asarray((weights[0] - outcome / take_up * weights[1]) / take_up)
 
+    def lean(self, a: int, b: int, question: Question) -> float:
+        """That of the effect on the outcome."""
+        return ArmMeans(self.value, self.sample, self.population, self.df, leans=self.leans).lean(
+            a, b, question
+        )
+
     def estimate(self, a: int, b: int) -> float:
         outcome, take_up = self._weights(a, b) @ self.value
         return float(outcome / take_up)
@@ -49,9 +55,10 @@ class Compliers(ArmMeans):
                 "treatment."
             )
         null = np.array([1, -question.margin])
-        statistic = float(np.sign(take_up) * (null @ [outcome, take_up]) / np.sqrt(null @ covariance @ null))
+        lean, error = self.lean(a, b, question), float(np.sqrt(null @ covariance @ null))
+        statistic = float(np.sign(take_up)) * score(float(null @ [outcome, take_up]), error or math.nan, lean)
         low, high = question.bounds(
-            *fieller(float(outcome), float(take_up), covariance, question.critical(df))
+            *fieller(float(outcome), float(take_up), covariance, question.critical(df), lean)
         )
         return {
             "estimate": self.estimate(a, b),

@@ -294,7 +294,10 @@ def _times(values: Array, factor: Array | None) -> Array:
 
 
 def _per_outcome(maps: Array, outcomes: int) -> Array:
-    return maps if outcomes == 1 else np.stack([np.kron(np.eye(outcomes), one) for one in maps])
+    """Each map, repeated down a diagonal."""
+    cells, rows, columns = maps.shape
+    blocks = np.eye(outcomes)[:, None, :, None] * maps[:, None, :, None, :]
+    return np.asarray(blocks.reshape(cells, outcomes * rows, outcomes * columns))
 
 
 def _each_product(S: Array, vectors: Array) -> Array:

@@ -189,7 +189,7 @@ def _at_convergence(
     spread[..., size : size + arms] = to_effects * working.moments.total_weight / sample.moments.total_weight
     spread[:, 0, 0, 0] -= regression.alpha[0, 0]
     prediction = Prediction(
-        (to_effects @ means)[None], (to_effects @ np.column_stack([on_beta, slopes[:, 0]])).T, spread
+        (to_effects @ means)[None], (to_effects @ np.column_stack([on_beta, slopes[:, 0]])).T, spread, linear
     )
     found = yield from estimate(
         replace(linear, sample=working, model=model, regression=regression), prediction

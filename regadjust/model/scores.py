@@ -1,8 +1,8 @@
 """The second sweep: a regression's scores, summed by row or by cluster, give its arm means' covariance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,13 +10,14 @@ from regadjust.arrays import Array
 from regadjust.engines.base import ClusterJob, RowJob, Sums
 from regadjust.engines.chunk import ArrayRows
 from regadjust.engines.memory import add_up
-from regadjust.engines.steps import Steps
+from regadjust.engines.steps import Steps, together
 from regadjust.errors import RegadjustError
 from regadjust.estimation.means import ArmMeans
 from regadjust.estimation.metrics import Compliers, quantiles, ratios
 from regadjust.estimation.sandwich import Sandwich, Targets, Variance
 from regadjust.model.linear import Linear
 from regadjust.model.sample import Sample
+from regadjust.model.skew import leans
 
 _MOST_SLOPE_DFS = 12
 _SMALL_SAMPLE = 2_000  # units; past this a slope's own degrees of freedom hardly matter
@@ -36,9 +37,10 @@ class Prediction(NamedTuple):
     means: Array
     gradient: Array
     spread: Array
+    linear: Linear  # the same model by least squares, whose residuals are on the outcome's scale
 
 
-def estimate(linear: Linear, prediction: Prediction | None = None) -> Steps[Estimate]:
+def estimate(linear: Linear, prediction: Prediction | None = None, *, skew: bool = True) -> Steps[Estimate]:
     sample, regression = linear.sample, linear.regression
     predicted = prediction or regression
     arms, gradient = regression.arms, predicted.gradient
@@ -53,7 +55,9 @@ def estimate(linear: Linear, prediction: Prediction | None = None) -> Steps[Esti
     # column.
     columns = len(linear.names) + 4 * len(regression.alpha) ** 2 / sample.moments.n + 1
     exact_df = sample.clustering is not None or columns > 8e-9 * float(sample.rows_per_arm.min()) ** 2
-    variance = yield from _variance(linear, targets, exact_df)
+    sweeps: list[Steps[Any]] = [_variance(linear, targets, exact_df)]
+    sweeps += [leans(prediction.linear if prediction else linear)] if skew else []
+    variance, *slopes = yield from together(sweeps)
     if not variance.df_is_settled and not sample.moments_only:
         variance = yield from _variance(linear, targets, True)
     # A marginal effect leans on the levels of its clusters, as an arm's mean does; the spread accounts for
@@ -72,7 +76,12 @@ def estimate(linear: Linear, prediction: Prediction | None = None) -> Steps[Esti
     means = metric_means(
         sample, ArmMeans(predicted.means.reshape(-1), given_x, population, df, variance.influence)
     )
-    return Estimate(linear, means, variance, float(1 / np.mean(1 / slope_df)))
+    return Estimate(
+        linear,
+        replace(means, leans=slopes[0]) if slopes else means,
+        variance,
+        float(1 / np.mean(1 / slope_df)),
+    )
 
 
 def metric_means(sample: Sample, means: ArmMeans) -> ArmMeans:
