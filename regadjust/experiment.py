@@ -108,7 +108,7 @@ class Experiment:
         Args:
             formula: Such as `"revenue ~ variant * pre_revenue"`.
             se: `"classical"`, `"HC0"` to `"HC3"`, or `"CR0"` to `"CR3"`. By default HC2, or CR2 with
-                clusters, and the interval allows for skew in unequal arms. Naming one gives the t interval.
+                clusters, and the interval allows for a skewed outcome. Naming one gives the t interval.
             target: `"population"` counts the covariate means as estimates; `"sample"` holds them fixed.
             alpha: One minus the confidence level.
             alternative: `"two-sided"`, `"greater"` or `"less"`.

@@ -214,7 +214,10 @@ def test_the_stretched_interval_inverts_its_score_test(unit):
     row, textbook = (first(experiment.fit("y ~ t", se=se)) for se in (None, "CR2" if unit else "HC2"))
 
     u = (data.y - data.groupby("t").y.transform("mean")).groupby(user).mean()
-    kappa = (u**3).sum() / (u**2).sum() * (10 - 10 / 9) / len(u) - 0.1 * textbook.std_error
+    shared = (u**3).sum() / (u**2).sum() * (10 - 10 / 9) / len(u)
+    treated = u[: len(u) // 10]
+    kappa = max(shared, (treated**3).sum() / (treated**2).sum() / len(treated) * (row.estimate > 0))
+    kappa -= 0.01 * textbook.std_error**2 / kappa
     gap, critical = row.conf_high - row.estimate, (textbook.conf_high - row.estimate) / row.std_error
     assert gap / np.sqrt(textbook.std_error**2 + kappa * gap) == pytest.approx(critical)
     assert (row.conf_low, row.lift_low) == pytest.approx((textbook.conf_low, textbook.lift_low))

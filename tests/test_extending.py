@@ -96,7 +96,7 @@ class TestSavedTheta:
 
 def test_cross_fitting_equals_k_refits_and_keeps_units_whole():
     experiment = ra.Experiment(DATA, treatment="shop_t", unit="shop")
-    fold = assign_folds(experiment._design, None, 4, [column("shop_y")])
+    fold = assign_folds(experiment._access.design, None, 4, [column("shop_y")])
     assert pd.crosstab(DATA.shop, fold).astype(bool).sum().tolist() == [6] * 4
     x = DATA[["x", "z"]] - DATA[["x", "z"]].mean()
     offset = np.choose(fold, [x @ dense.slopes(DATA.shop_y[fold != k], x[fold != k]) for k in range(4)])

@@ -324,7 +324,7 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fi
         sample.units,
         Coefficients.of(adjusted),
         theta,
-        facts(sample, question, any(means.lean(arm, 0, question) for arm in range(1, means.arms))),
+        facts(sample, question, any(any(means.lean(arm, 0, question)) for arm in range(1, means.arms))),
     )
 
 
@@ -343,7 +343,7 @@ def facts(sample: Sample, question: Question, skewed: bool = False) -> tuple[tup
     if sample.se.endswith("2"):
         errors += ", Satterthwaite degrees of freedom"
     if skewed:
-        errors += "; the interval is stretched on one side, for a skewed outcome in unequal arms"
+        errors += "; the interval is stretched for a skewed outcome"
     if question.alternative != "two-sided" or question.margin:
         side = {"greater": "above", "less": "below"}.get(question.alternative, "other than")
         errors += f"; the test is for an effect {side} {question.margin:g}"

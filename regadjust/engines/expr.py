@@ -23,7 +23,7 @@ class Payload:
 
 
 class Expr:
-    """An operation on other expressions. Equal expressions are one object, and are computed once in a sweep."""
+    """An operation on other expressions. Equal ones are one object, and are computed once in a sweep."""
 
     __slots__ = ("__weakref__", "args", "op")
     op: str

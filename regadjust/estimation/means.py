@@ -9,8 +9,7 @@ from scipy import special
 
 from regadjust.arrays import Array
 from regadjust.errors import require_between, require_choice
-
-HARMLESS_SKEW = 0.1  # an estimate this skewed costs a 95% t interval a quarter of a point
+from regadjust.estimation.skew import Lean, Skew
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class ArmMeans:
     df: Array  # (arms, arms)
     influence: Influence | None = None
     may_be_exact: bool = False  # a quantile deep inside a run of ties has no error
-    leans: Array | None = None  # (arms, arms): the slope of an effect's variance on its true value
+    skew: Skew | None = None
 
     @property
     def arms(self) -> int:
@@ -119,12 +118,13 @@ class ArmMeans:
         weights = self.gradient(a, b)
         return float(weights @ self.covariance(target) @ weights)
 
-    def lean(self, a: int, b: int, question: Question) -> float:
-        """The slope that the interval allows for. Naming `se` asks for the textbook interval."""
-        if self.leans is None or question.se is not None:
-            return 0.0
-        harmless = HARMLESS_SKEW * math.sqrt(max(self.variance(a, b, "population"), 0))
-        return math.copysign(max(abs(self.leans[a, b]) - harmless, 0), self.leans[a, b])
+    def lean(self, a: int, b: int, question: Question, *, of_lift: bool = False) -> Lean:
+        """Naming `se` asks for the t interval. A lift's already scales the arms beyond the estimate."""
+        if self.skew is None or question.se is not None:
+            return Lean()
+        weights = self.difference(a, b)
+        error = math.sqrt(max(weights @ self.population @ weights, 0))
+        return self.skew.lean(a, b, 0 if of_lift else float(weights @ self.value), error)
 
     def effect(self, a: int, b: int, question: Question) -> dict[str, Any]:
         """Arm a less arm b, with its test, interval and lift."""
@@ -135,16 +135,18 @@ class ArmMeans:
         estimate, base = (weights @ self.value).tolist()
         variance = self.variance(a, b, question.target)
         error = math.sqrt(variance) if variance > 0 else math.nan
-        statistic = score(estimate - question.margin, error, lean)
+        statistic = lean.score(estimate - question.margin, error)
         if self.may_be_exact and not variance > 0:
             error, statistic = (
                 0.0,
                 0.0 if estimate == question.margin else (estimate - question.margin) * math.inf,
             )
-        below, above = (reach(error, critical, side * lean) for side in (-1, 1))
+        below, above = lean.reach(error, critical)
         low, high = question.bounds(estimate - below, estimate + above)
         covariance = weights @ self.population @ weights.T
-        lift_low, lift_high = fieller(estimate, base, covariance, critical, lean)
+        lift_low, lift_high = fieller(
+            estimate, base, covariance, critical, self.lean(a, b, question, of_lift=True)
+        )
         lift = estimate / base if base > 0 and math.isfinite(lift_low) else math.nan
         known = not math.isnan(lift + error)
         lift_low, lift_high = question.bounds(lift_low, lift_high) if known else (math.nan, math.nan)
@@ -162,27 +164,12 @@ class ArmMeans:
         }
 
 
-def score(excess: float, error: float, lean: float) -> float:
-    """The estimate's excess over a null value, in the errors that it would have there. These never shrink."""
-    return excess / math.sqrt(error**2 + max(-lean * excess, 0))
-
-
-def reach(error: float, critical: float, lean: float) -> float:
-    """How far above the estimate a null value's `score` becomes critical. For a rate, this is Wilson's."""
-    shift = critical * lean / 2 if lean > 0 else 0.0
-    return critical * (shift + math.hypot(error, shift))
-
-
-def fieller(
-    top: float, bottom: float, covariance: Array, critical: float, lean: float = 0
-) -> tuple[float, float]:
-    """The r at which the `score` of top - r bottom is not critical; unbounded if bottom may be 0."""
-    low, high = _fieller(top, bottom, covariance, critical)
-    if not lean or math.isinf(low):
-        return low, high
-    shift = critical * lean / 2
-    stretched = _fieller(top + critical * shift, bottom, covariance + np.diag([shift**2, 0]), critical)
-    return min(low, stretched[0]), max(high, stretched[1])
+def fieller(top: float, bottom: float, covariance: Array, critical: float, lean: Lean) -> tuple[float, float]:
+    """The r at which the score of top - r bottom is not critical; unbounded if bottom may be 0."""
+    ends = [*_fieller(top, bottom, covariance, critical)]
+    for shift in (critical * side / 2 for side in (-lean.down, lean.up) if side and math.isfinite(critical)):
+        ends += _fieller(top + critical * shift, bottom, covariance + np.diag([shift**2, 0]), critical)
+    return min(ends), max(ends)
 
 
 def _fieller(top: float, bottom: float, covariance: Array, critical: float) -> tuple[float, float]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from regadjust.arrays import Array
 from regadjust.errors import RegadjustError
-from regadjust.estimation.means import ArmMeans, Question, fieller, score
+from regadjust.estimation.means import ArmMeans, Question, fieller
 
 _WINDOW = 1.959964  # standard errors on each side of a quantile's rank
 
@@ -34,12 +34,6 @@ class Compliers(ArmMeans):
         outcome, take_up = weights @ self.value
         return np.asarray((weights[0] - outcome / take_up * weights[1]) / take_up)
 
-    def lean(self, a: int, b: int, question: Question) -> float:
-        """That of the effect on the outcome."""
-        return ArmMeans(self.value, self.sample, self.population, self.df, leans=self.leans).lean(
-            a, b, question
-        )
-
     def estimate(self, a: int, b: int) -> float:
         outcome, take_up = self._weights(a, b) @ self.value
         return float(outcome / take_up)
@@ -56,7 +50,7 @@ class Compliers(ArmMeans):
             )
         null = np.array([1, -question.margin])
         lean, error = self.lean(a, b, question), float(np.sqrt(null @ covariance @ null))
-        statistic = float(np.sign(take_up)) * score(float(null @ [outcome, take_up]), error or math.nan, lean)
+        statistic = float(np.sign(take_up)) * lean.score(float(null @ [outcome, take_up]), error or math.nan)
         low, high = question.bounds(
             *fieller(float(outcome), float(take_up), covariance, question.critical(df), lean)
         )

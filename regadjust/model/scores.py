@@ -17,7 +17,7 @@ from regadjust.estimation.metrics import Compliers, quantiles, ratios
 from regadjust.estimation.sandwich import Sandwich, Targets, Variance
 from regadjust.model.linear import Linear
 from regadjust.model.sample import Sample
-from regadjust.model.skew import leans
+from regadjust.model.skew import skew_of
 
 _MOST_SLOPE_DFS = 12
 _SMALL_SAMPLE = 2_000  # units; past this a slope's own degrees of freedom hardly matter
@@ -56,8 +56,8 @@ def estimate(linear: Linear, prediction: Prediction | None = None, *, skew: bool
     columns = len(linear.names) + 4 * len(regression.alpha) ** 2 / sample.moments.n + 1
     exact_df = sample.clustering is not None or columns > 8e-9 * float(sample.rows_per_arm.min()) ** 2
     sweeps: list[Steps[Any]] = [_variance(linear, targets, exact_df)]
-    sweeps += [leans(prediction.linear if prediction else linear)] if skew else []
-    variance, *slopes = yield from together(sweeps)
+    sweeps += [skew_of(prediction.linear if prediction else linear)] if skew else []
+    variance, *found = yield from together(sweeps)
     if not variance.df_is_settled and not sample.moments_only:
         variance = yield from _variance(linear, targets, True)
     # A marginal effect leans on the levels of its clusters, as an arm's mean does; the spread accounts for
@@ -78,7 +78,7 @@ def estimate(linear: Linear, prediction: Prediction | None = None, *, skew: bool
     )
     return Estimate(
         linear,
-        replace(means, leans=slopes[0]) if slopes else means,
+        replace(means, skew=found[0]) if found else means,
         variance,
         float(1 / np.mean(1 / slope_df)),
     )

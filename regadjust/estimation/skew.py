@@ -1,0 +1,68 @@
+"""How an effect's variance moves with its true value, when the outcome is skewed and the arms differ.
+
+An arm that happens to miss the rare large values has a low mean and a low variance at once, so its t interval
+is too short on one side. In arms of equal size and spread the two skews cancel.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from regadjust.arrays import Array
+
+_HARMLESS = 0.1  # an estimate this skewed costs a 95% t interval a quarter of a point
+_MOST = 100  # the skewness of one unit's residual that is reckoned with
+
+
+class Lean(NamedTuple):
+    """What the variance gains for each step of the true value below the estimate, and above it."""
+
+    down: float = 0.0
+    up: float = 0.0
+
+    def score(self, excess: float, error: float) -> float:
+        """The estimate's excess over a null value, in the errors that it would have there."""
+        return excess / math.sqrt(error**2 + (self.down if excess > 0 else self.up) * abs(excess))
+
+    def reach(self, error: float, critical: float) -> list[float]:
+        """How far below and above the estimate the score becomes critical. For a rate, this is Wilson's."""
+        shifts = [critical * side / 2 if side else 0.0 for side in self]
+        return [critical * (shift + math.hypot(error, shift)) for shift in shifts]
+
+
+class Skew(NamedTuple):
+    """By arm."""
+
+    units: Array
+    variance: Array  # of its mean, roughly
+    second: Array  # sums of powers of its units' residuals
+    third: Array
+
+    def lean(self, a: int, b: int, effect: float, error: float) -> Lean:
+        """With no effect the arms share one shape, which the small arm's own units would misjudge.
+
+        Beyond the estimate they need not, and the noisier arm's own shape counts too.
+        """
+        slopes = [self.third.sum() / self.second.sum() * (1 / self.units[a] - 1 / self.units[b])]
+        noisier, quieter = (a, b) if self.variance[a] > self.variance[b] else (b, a)
+        if self.second[noisier] > 0:
+            own = self.third[noisier] / self.second[noisier] / self.units[noisier]
+            own *= _dominance(self.variance[quieter], self.variance[noisier]) * (1 if noisier == a else -1)
+            slopes += [own] if own * effect > 0 else []
+        harmless = _HARMLESS * error
+        sides = float(-min(slopes)), float(max(slopes))
+        return Lean(*(side - harmless**2 / side if side > harmless else 0.0 for side in sides))
+
+
+def may_matter(units: Array, variance: Array) -> bool:
+    """Whether even the most skewed residuals could give a lean."""
+    fewest, most = float(units.min()), float(units.max())
+    shared = (1 / fewest - 1 / most) / math.sqrt(1 / fewest + 1 / most) * min(_MOST, math.sqrt(units.sum()))
+    own = _dominance(variance.min(), variance.max()) * min(_MOST / math.sqrt(fewest), 1)
+    return max(shared, own) > _HARMLESS
+
+
+def _dominance(quieter: float, noisier: float) -> float:
+    """From 0 while one variance is over 80% of the other, to 1 once it is under about half."""
+    return float(np.clip(2.4 - 3 * quieter / noisier, 0, 1)) if noisier > 0 else 0.0
