@@ -1,6 +1,7 @@
 """A file's text cells to typed columns, with either decimal mark. What is ambiguous stays text."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from typing import Any
 
@@ -22,11 +23,14 @@ _FEW_LABELS = 12
 
 
 def typed_columns(cells: pa.Table, decimal: str | None, dates: str | None) -> pd.DataFrame:
-    columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
-    filled = reduce(pc.or_, [pc.not_equal(column, "") for column in columns])
-    columns = [column.filter(filled) for column in columns]
-    comma_file = decimal == "," or (decimal is None and any(map(_shows_decimal_comma, columns)))
-    typed = [_iso_dates(column, dates) or _typed(column, decimal, comma_file) for column in columns]
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        columns = list(pool.map(pc.utf8_trim_whitespace, cells.columns))
+        filled = reduce(pc.or_, [pc.not_equal(column, "") for column in columns])
+        columns = columns if pc.all(filled).as_py() else [column.filter(filled) for column in columns]
+        comma_file = decimal == "," or (decimal is None and any(map(_shows_decimal_comma, columns)))
+        typed = list(
+            pool.map(lambda column: _iso_dates(column, dates) or _typed(column, decimal, comma_file), columns)
+        )
     frame = pd.DataFrame({index: _series(column) for index, column in enumerate(typed)}, copy=False)
     frame.columns = cells.column_names
     return frame
@@ -65,6 +69,8 @@ def _cast(text: Any) -> Any:
 
 
 def _typed(column: Any, decimal: str | None, comma_file: bool) -> Any:
+    if not comma_file and (typed := _cast(column)) is not None:  # most columns have no gaps
+        return typed
     many = len(column.slice(0, _PEEK_ROWS).unique()) > _FEW_LABELS
     text = _without_empties(column, _EMPTY_OR_NONE if many else _EMPTY)
     if not comma_file and (typed := _cast(text)) is not None:
@@ -81,6 +87,8 @@ def _typed(column: Any, decimal: str | None, comma_file: bool) -> Any:
 
 def _iso_dates(column: Any, order: str | None) -> Any:
     """A column of dates in one spelling, so that it sorts. None if it is no such thing, or is ambiguous."""
+    if not _all_match(_without_empties(column.slice(0, _PEEK_ROWS)), DATE):
+        return None
     text = _without_empties(column)
     if text.null_count == len(text) or not _all_match(text, DATE):
         return None

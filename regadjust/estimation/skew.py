@@ -7,8 +7,6 @@ is too short on one side. In arms of equal size and spread the two skews cancel.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from regadjust.arrays import Array
 
 _HARMLESS = 0.1  # an estimate this skewed costs a 95% t interval a quarter of a point
@@ -65,4 +63,4 @@ def may_matter(units: Array, variance: Array) -> bool:
 
 def _dominance(quieter: float, noisier: float) -> float:
     """From 0 while one variance is over 80% of the other, to 1 once it is under about half."""
-    return float(np.clip(2.4 - 3 * quieter / noisier, 0, 1)) if noisier > 0 else 0.0
+    return min(max(2.4 - 3 * float(quieter / noisier), 0), 1) if noisier > 0 else 0.0

@@ -79,9 +79,9 @@ def estimate_glm(sample: Sample, model: Model, name: str) -> Steps[Estimate]:
             shift=sample.block.shift + (0.0,) * len(added),
             weight=weight,
         )
-        found, size = (yield from measure(block)), len(block.columns)
+        found, width = (yield from measure(block)), len(block.columns)
         padded = np.pad(under, ((0, 0), (0, 0), (0, len(added))))
-        regression = Regression.fit(found, padded, np.eye(size)[-1:], np.zeros((arms, 1, size)))
+        regression = Regression.fit(found, padded, np.eye(width)[-1:], np.zeros((arms, 1, width)))
         return replace(sample, block=block, moments=found), regression
 
     def likelihood(eta: Array) -> Steps[float]:
@@ -99,7 +99,8 @@ def estimate_glm(sample: Sample, model: Model, name: str) -> Steps[Estimate]:
             break
         step = (regression.solution.beta[:, 0] @ regression.under)[:, : len(z)] + offset - eta
         step[:, 0] += regression.alpha[0, 0]
-        if np.einsum("ak,akl,al->", step, gram, step) < 1e-12 * moments.total_weight:
+        size = np.sqrt(np.einsum("ak,akl,al->", step, gram, step) / moments.total_weight)
+        if size < 1e-5:  # and the next would be its square
             eta += step
             return (
                 yield from _at_convergence(
@@ -110,11 +111,12 @@ def estimate_glm(sample: Sample, model: Model, name: str) -> Steps[Estimate]:
                     partial(weighted_fit, eta),
                 )
             )
-        for _ in range(40):  # a full step can overshoot when a covariate is skewed
+        for _ in range(40 if size > 0.03 else 0):  # a long step can overshoot when a covariate is skewed
             if (reached := (yield from likelihood(eta + step))) >= best - 1e-10 * abs(best):
+                best = reached
                 break
             step /= 2
-        eta, best = eta + step, reached
+        eta = eta + step
     reach = np.abs(step @ np.diag(np.sqrt(moments.variance))).max(0)
     names = [
         c.term
