@@ -8,7 +8,6 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the worker processes fill the cores
 
 import argparse
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -93,9 +92,9 @@ def peers(data, scenario, names):
             ]
 
 
+@np.errstate(invalid="ignore")
 def cells(scenario, names, draws, analyse=ours):
     """Bias and width are in standard deviations of the estimate. A withheld lift is not counted."""
-    warnings.simplefilter("ignore")
     rng = np.random.default_rng(SCENARIOS.index(scenario))
     runs = np.array([list(analyse(draw(rng, scenario), scenario, names)) for _ in range(draws)])
     truth = truths(scenario.outcome, scenario.design, scenario.effect)
@@ -110,7 +109,8 @@ def cells(scenario, names, draws, analyse=ours):
                 "refused": 1 - fitted.mean(),
                 "bias": (np.nanmean(estimate) - effect) / np.nanstd(estimate),
                 "coverage": ((low <= effect) & (effect <= high))[fitted].mean(),
-                "lift_coverage": ((lift_low <= lift) & (lift <= lift_high))[~np.isnan(lift_low)].mean(),
+                "lift_coverage": ((lift_low <= lift) & (lift <= lift_high)).sum()
+                / np.sum(~np.isnan(lift_low)),
                 "width": np.nanmedian(high - low) / np.nanstd(estimate),
             }
         )
