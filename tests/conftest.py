@@ -1,3 +1,4 @@
 import os
 
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the test workers already fill the cores
+for pool in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+    os.environ.setdefault(pool, "1")  # the test workers already fill the cores

@@ -48,7 +48,7 @@ TABLE = fixture()
 BY_SHOP = {"treatment": "shop arm", "unit": "shop"}
 T, S = "`the arm`", "`shop arm`"
 CALLS = {
-    "awkward": ({}, lambda e: e.compare(f"{Y} ~ {T} + {X} + {G}")),
+    "awkward": ({}, lambda e: e.fit(f"{Y} ~ {T} * {X} + {G}")),
     "ratio": ({"weights": "w"}, lambda e: e.fit(f"ratio(y, z) ~ {T} + ratio(x, z) + member", se="HC3")),
     "strata": ({"strata": "region"}, lambda e: e.fit(f"y ~ {T} + k")),
     "CR2": (BY_SHOP, lambda e: e.fit(f"shop_y ~ {S} * x")),
@@ -79,6 +79,7 @@ FUNCTIONS = (
 CALLS["functions"] = ({}, lambda e: e.screen(f"y ~ {T}", candidates=FUNCTIONS))
 # These add little for a slow engine to get wrong.
 MORE_CALLS = {
+    "compare": ({}, lambda e: e.compare(f"{Y} ~ {T} + {X} + {G}")),
     "absorbed": (BY_SHOP, lambda e: e.fit(f"shop_y ~ {S} + x | region")),
     "binomial": ({}, lambda e: e.fit(f"bought ~ {T} + x", family="binomial")),
     "compliers": ({}, lambda e: e.fit(f"y ~ [bought ~ {T}] + x")),

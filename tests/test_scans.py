@@ -15,6 +15,7 @@ from helpers import assert_same, trial
 from polars.io.plugins import register_io_source
 
 import regadjust as ra
+from regadjust.engines import parquet
 from regadjust.engines.parquet import ParquetEngine
 
 DATA = trial()
@@ -89,6 +90,9 @@ def test_folders_and_globs(tmp_path):
     (tmp_path / "lake" / "_SUCCESS").touch()
     for path in (tmp_path / "lake", tmp_path / "lake" / "**" / "*.parquet"):
         assert_same(ra.Experiment(path, treatment="t").fit("y ~ t + k + g"), expected)
+    (tmp_path / "lake" / "_delta_log").mkdir()
+    with pytest.raises(ra.RegadjustError, match="Delta"):
+        ra.Experiment(tmp_path / "lake", treatment="t")
 
     halves = DATA.assign(g=DATA.g.astype("category")).sort_values("g")
     halves[:50].to_parquet(tmp_path / "1.parquet")
@@ -156,3 +160,13 @@ def test_a_long_query_shows_progress_and_ctrl_c_stops_it(endless):
             assert b"KeyboardInterrupt" in process.communicate(timeout=20)[1]
         finally:
             process.kill()
+
+
+def test_a_cluster_stays_whole_whatever_the_range_of_ids_around_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_piece_rows", lambda columns: 120)
+    monkeypatch.setattr(parquet, "HELD_SUMS", 50)
+    data = DATA.assign(id=np.where(DATA.index == 0, 10**9, -(DATA.k % 20)).astype("int32"))
+    data.to_parquet(path := tmp_path / "a.parquet")
+    assert_same(
+        *(ra.Experiment(table, treatment="t", cluster="id").fit("y ~ t + x") for table in (path, data))
+    )

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from regadjust.arrays import Array
 from regadjust.data.labels import Distinct
@@ -44,6 +45,8 @@ class Column:
     def numbers(self) -> Array:
         """The values in their own dtype and without a copy where possible. Missing is NaN; times are days."""
         values, dtype = self.values, self.values.dtype
+        if str(dtype).startswith("date32"):
+            return np.asarray(pa.array(values).cast(pa.int32()))
         if self.kind == "time":
             elapsed = pd.Series(values)
             if dtype.kind != "m":
@@ -65,9 +68,7 @@ class Column:
         try:
             codes, values = pd.factorize(self.values)
         except (TypeError, NotImplementedError) as error:
-            raise RegadjustError(
-                f"Column {self.name!r} holds lists or other nested values. Give it one number or label a row."
-            ) from error
+            raise not_scalar(self.name) from error
         return codes, values
 
     @cached_property
@@ -91,6 +92,12 @@ class Column:
             declared,
             declared and self.values.dtype.ordered,
         )
+
+
+def not_scalar(name: str) -> RegadjustError:
+    return RegadjustError(
+        f"Column {name!r} holds lists or other nested values. Give it one number or label a row."
+    )
 
 
 def _offsets(numbers: Array) -> tuple[Array, Array] | None:

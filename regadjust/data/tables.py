@@ -55,7 +55,7 @@ def from_arrow(values: Any) -> Any:
     kind = values.type
     if pa.types.is_string_view(kind):
         values, kind = values.cast(pa.large_string()), pa.large_string()
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_integer(kind):
+    if kind in (pa.string(), pa.large_string(), pa.date32()) or pa.types.is_integer(kind):
         return pd.Series(pd.arrays.ArrowExtensionArray(values), copy=False)
     return values.to_pandas()
 

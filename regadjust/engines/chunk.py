@@ -9,7 +9,7 @@ import numpy as np
 
 from regadjust.arrays import Array
 from regadjust.engines.base import Block, Rows
-from regadjust.engines.expr import ONE, Expr
+from regadjust.engines.expr import ONE, UNARY, Expr
 
 
 def _subtract(values: Any, by: Any, out: Array | None = None) -> Any:
@@ -23,26 +23,7 @@ _ARITHMETIC = {
     "mul": np.multiply,
     "div": np.divide,
     "pow": np.power,
-    **{
-        name: getattr(np, name)
-        for name in (
-            "log",
-            "log1p",
-            "exp",
-            "expm1",
-            "sqrt",
-            "abs",
-            "floor",
-            "ceil",
-            "rint",
-            "sin",
-            "cos",
-            "tanh",
-            "arcsinh",
-            "minimum",
-            "maximum",
-        )
-    },
+    **{name: getattr(np, name) for name in (*UNARY, "rint", "minimum", "maximum")},
 }
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(function, dtype=float) for name, function in _ARITHMETIC.items()},

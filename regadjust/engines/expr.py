@@ -10,6 +10,7 @@ import numpy as np
 
 from regadjust.arrays import Array
 
+UNARY = ("log", "log1p", "exp", "expm1", "sqrt", "abs", "floor", "ceil", "sin", "cos", "tanh", "arcsinh")
 LOGICAL = frozenset(["lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "isnan"])
 _MADE: "WeakValueDictionary[tuple[str, tuple[Any, ...]], Expr]" = WeakValueDictionary()
 _LOCK = threading.RLock()

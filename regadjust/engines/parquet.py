@@ -14,7 +14,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from regadjust.arrays import Array
-from regadjust.data.column import Column, Kind
+from regadjust.data.column import Column, Kind, not_scalar
 from regadjust.data.tables import from_arrow
 from regadjust.engines.base import Census, ClusterJob, Clusters, Job, Sums
 from regadjust.engines.expr import Expr
@@ -50,9 +50,20 @@ class ParquetEngine(RemoteEngine):
 
     def kind(self, name: str) -> Kind:
         held = self._schema.field(name).type
-        if pa.types.is_date(held) or pa.types.is_decimal(held) or pa.types.is_null(held):
-            return "time" if pa.types.is_date(held) else "number"
-        return "text" if pa.types.is_nested(held) else Column(name, from_arrow(pa.array([], held))).kind
+        if pa.types.is_nested(held):
+            raise not_scalar(name)
+        if pa.types.is_dictionary(held):
+            return "category"
+        if pa.types.is_temporal(held) and not pa.types.is_time(held):
+            return "time"
+        numeric = (
+            pa.types.is_integer,
+            pa.types.is_floating,
+            pa.types.is_decimal,
+            pa.types.is_boolean,
+            pa.types.is_null,
+        )
+        return "number" if any(test(held) for test in numeric) else "text"
 
     def _stamped(self) -> list[tuple[int, int]]:
         return [(found.st_size, found.st_mtime_ns) for found in map(os.stat, self._files)]
@@ -92,7 +103,7 @@ class ParquetEngine(RemoteEngine):
         return next(pieces) if rows else pa.concat_tables(pieces)
 
     def tally(self, source: Expr) -> tuple[pa.ChunkedArray, Array]:
-        found = []
+        found: list[pa.Table] = []
         for table in self._scan([source]):
             values = table[0] if source.op == "column" else Piece(table, self).collect(source)
             found.append(_counted(pa.table({"value": values}), None))
@@ -193,6 +204,11 @@ def _gathered(
 def _files(path: Path) -> list[str]:
     if path.is_file():
         return [str(path.absolute())]
+    if (path / "_delta_log").is_dir() or (path / ".hoodie").is_dir():
+        raise RegadjustError(
+            f"{str(path)!r} is a Delta or Hudi table, whose folder also holds deleted rows. Open it with "
+            "Spark, DuckDB or Polars, and pass that."
+        )
     # Writers leave markers and unfinished parts under names that start with _ or a dot.
     root = path if path.is_dir() else Path(*path.parts[: min(_first_wild(path), len(path.parts) - 1)])
     found = path.rglob("*") if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))

@@ -39,6 +39,9 @@ def partitioned(
                     for path in paths
                 ]
                 codes, values = ids(table)
+                values = (
+                    values.astype(np.int64) if values.dtype.kind in "iu" else values
+                )  # one hash for any width
                 home = np.append(pd.util.hash_array(values) % parts, 0).astype(np.uint8)[codes]
                 ordered, ends = (
                     table.take(home.argsort(kind="stable")),

@@ -47,6 +47,8 @@ class RemoteEngine(Engine):
 
     def distinct(self, source: Expr) -> Distinct:
         if ("distinct", source) not in self.cache:
+            for name in columns_of([source]):
+                self.kind(name)  # refuses a column that cannot be read
             values, counts = self.tally(source)
             self.cache["distinct", source] = merged(values, counts)
         return self.cache["distinct", source]  # type: ignore[no-any-return]
@@ -59,8 +61,12 @@ class RemoteEngine(Engine):
             head = self.cache["head"] = Piece(self.fetch(wanted, SAMPLE_ROWS), self)
         return head.sample(columns)
 
+    @property
+    def fits_in_memory(self) -> bool:
+        return self.rows * len(self.reads) <= MAX_COLLECTED
+
     def in_memory(self, purpose: str) -> NoReturn:
-        if self.rows * len(self.reads) > MAX_COLLECTED:
+        if not self.fits_in_memory:
             raise RegadjustError(
                 f"{purpose[0].upper() + purpose[1:] if ' ' in purpose else purpose} needs the rows in "
                 f"memory: {self.rows:,} rows of {len(self.reads)} columns, and the limit is "

@@ -4,7 +4,7 @@ import ast
 import math
 from collections.abc import Callable
 
-from regadjust.engines.expr import Expr, apply, isnan, where
+from regadjust.engines.expr import UNARY, Expr, apply, isnan, where
 
 MAX_EXPONENT = 32
 
@@ -57,24 +57,7 @@ OPERATORS: dict[type, Callable[..., Expr]] = {
 }
 
 ELEMENTWISE: dict[str, Callable[..., Expr]] = {
-    **{
-        op: _unary(op)
-        for op in (
-            "log",
-            "log1p",
-            "exp",
-            "expm1",
-            "sqrt",
-            "abs",
-            "floor",
-            "ceil",
-            "sin",
-            "cos",
-            "tanh",
-            "arcsinh",
-            "isnan",
-        )
-    },
+    **{op: _unary(op) for op in (*UNARY, "isnan")},
     "log2": lambda x: apply("log", x) / math.log(2),
     "log10": lambda x: apply("log", x) / math.log(10),
     "exp2": lambda x: apply("pow", 2, x),

@@ -34,17 +34,10 @@ class Backend(NamedTuple):
 def _polars_select(table: Any, wanted: Sequence[Wanted]) -> Any:
     import polars as pl
 
-    kinds = table.collect_schema().dtypes()
-
-    def value(position: int, alias: str, as_number: bool) -> Any:
-        if not as_number:
-            return pl.nth(position).alias(alias)
-        times = pl.nth(position).dt
-        return (times.total_microseconds() if kinds[position] == pl.Duration else times.epoch("us")).alias(
-            alias
-        )
-
-    return table.select(value(*one) for one in wanted)
+    return table.select(
+        (pl.nth(at).dt.epoch("us") if as_number else pl.nth(at)).alias(alias)
+        for at, alias, as_number in wanted
+    )
 
 
 def _duckdb_select(table: Any, wanted: Sequence[Wanted]) -> Any:
@@ -81,10 +74,7 @@ def _spark_select(table: Any, wanted: Sequence[Wanted]) -> Any:
     kinds = [kind for _, kind in table.dtypes]
     return table.toDF(*(f"p{at}" for at in range(len(kinds)))).selectExpr(
         *(
-            (numbers.get(kinds[at], "CAST({} AS DECIMAL(20, 6)) * 1000000") if as_number else "{}").format(
-                f"p{at}"
-            )
-            + f" AS {alias}"
+            (numbers[kinds[at]] if as_number else "{}").format(f"p{at}") + f" AS {alias}"
             for at, alias, as_number in wanted
         )
     )

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import narwhals as nw
 import pyarrow as pa
 
-from regadjust.data.column import Kind
+from regadjust.data.column import Kind, not_scalar
 from regadjust.engines.base import NeedsRows
 from regadjust.engines.expr import Expr
 from regadjust.engines.query.backends import BATCH_VALUES, Backend, Wanted
@@ -30,12 +30,12 @@ class Database:
     def kind(self, name: str) -> Kind:
         dtype = self._schema[name]
         if dtype.is_nested():
-            raise RegadjustError(
-                f"Column {name!r} holds lists or other nested values. Give it one number or label a row."
-            )
+            raise not_scalar(name)
+        if dtype == nw.Duration:
+            raise RegadjustError(f"Column {name!r} holds durations. Convert it to a number, such as seconds.")
         if dtype.is_numeric() or dtype == nw.Boolean:
             return "number"
-        if dtype in (nw.Date, nw.Datetime, nw.Duration):
+        if dtype in (nw.Date, nw.Datetime):
             return "time"
         return "category" if dtype in (nw.Categorical, nw.Enum) else "text"
 
@@ -63,17 +63,17 @@ class Database:
         floats = (nw.col(f"c{at}") if dtype.is_decimal() else value).cast(nw.Float64)
         return value.fill_nan(None) if dtype.is_float() else value, floats.fill_null(number(math.nan))
 
-    def computed(
+    def staged(
         self,
         names: Sequence[str],
         outputs: Mapping[str, Expr],
         labels: Callable[[Expr], Expr],
         refuse: Callable[[str], NoReturn],
-    ) -> Any:
+    ) -> tuple[Any, dict[str, nw.Expr]]:
         names = names or self.names[:1]
         stored = {name: self.label_and_number(name, at) for at, name in enumerate(names)}
         translation = Translation(stored, labels, refuse, self.backend)
-        return translation.select(self.stored(names), outputs)
+        return translation.staged(self.stored(names), outputs)
 
     def whole(self, query: Callable[[], Any]) -> pa.Table:
         with self.running():

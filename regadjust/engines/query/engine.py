@@ -24,6 +24,7 @@ from regadjust.errors import ReadFailure
 
 MAX_LABELS = 2_000  # of one column, spelt out in a query
 MAX_TERMS = 20_000  # of one job
+_QUICK_TERMS = 1_500  # a larger query takes longer to plan than rows that fit take to collect
 _MOST_GROUPS = 200_000
 
 
@@ -68,9 +69,13 @@ class QueryEngine(RemoteEngine):
         return self._database.whole(query).rename_columns(list(names))
 
     def _computed(self, outputs: Mapping[str, Expr]) -> Any:
+        frame, columns = self._staged(outputs)
+        return frame.select(**columns)
+
+    def _staged(self, outputs: Mapping[str, Expr]) -> tuple[Any, dict[str, nw.Expr]]:
         labelled = [expr.args[0] for expr in outputs.values() if expr.op == "label"]
         names = list(dict.fromkeys([*columns_of(outputs.values()), *labelled]))
-        return self._database.computed(names, outputs, self._position, self.in_memory)
+        return self._database.staged(names, outputs, self._position, self.in_memory)
 
     def _position(self, source: Expr) -> Expr:
         self.distinct(source)
@@ -145,7 +150,7 @@ class QueryEngine(RemoteEngine):
 
         def spend(terms: int) -> None:
             nonlocal spent
-            if (spent := spent + terms) > MAX_TERMS:
+            if (spent := spent + terms) > _QUICK_TERMS and (spent > MAX_TERMS or self.fits_in_memory):
                 self.in_memory("a model with this many columns or levels")
 
         rows = TracedRows(job.block, spend)
@@ -227,12 +232,14 @@ class QueryEngine(RemoteEngine):
         )
 
         def query() -> Any:
-            return self._computed(by | added).group_by(*by).agg(nw.col(*added).sum())
+            frame, columns = self._staged(by | added)
+            grouped = frame.with_columns(**{name: columns[name] for name in by}).group_by(*by)
+            return grouped.agg(**{name: columns[name].sum() for name in added})
 
         tables = self._database.batches(query, len(added)) if streamed else [self._database.whole(query)]
         for table in tables:
             yield (
-                [table[name].to_numpy() for name in by],
+                [table[name].to_pandas(integer_object_nulls=True).to_numpy() for name in by],
                 np.array([table[name].to_numpy() for name in added]).T,
             )
 

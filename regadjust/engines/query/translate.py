@@ -162,13 +162,14 @@ class Translation:
             return expr
         self._refuse(f"np.{op}()")
 
-    def select(self, frame: Any, outputs: Mapping[str, Expr]) -> Any:
-        """The frame with these columns: numbers, but for a `label`, which stays as it is stored."""
+    def staged(self, frame: Any, outputs: Mapping[str, Expr]) -> tuple[Any, dict[str, nw.Expr]]:
+        """The frame with its shared parts, and the outputs on it: numbers, or a `label` as it is stored."""
         lowered = {name: self._lower(expr) for name, expr in outputs.items()}
         root = Expr("all", *lowered.values())
         uses = Counter(arg for part in root.walk() for arg in part.args if isinstance(arg, Expr))
         stages: list[dict[str, nw.Expr]] = []
         built: dict[Expr, tuple[nw.Expr, int]] = {}  # and the stages that it waits for
+        literals: set[Expr] = set()  # these read no column, and must become one before they can be summed
 
         def build(expr: Expr) -> tuple[nw.Expr, int]:
             if expr not in built:
@@ -181,13 +182,18 @@ class Translation:
                     stages[wait][name := f"v{len(built)}"] = value
                     value, wait = nw.col(name), wait + 1
                 built[expr] = value, wait
+                if not wait and expr.op not in ("column", "label", "position"):
+                    literals.update(
+                        [expr] * all(arg in literals for arg in expr.args if isinstance(arg, Expr))
+                    )
             return built[expr]
 
         columns = {name: _as("number", expr, build(expr)[0]) for name, expr in lowered.items()}
-        for stage in stages:
+        fixed = {name: columns[name] for name, expr in lowered.items() if expr in literals}
+        for stage in filter(None, [*stages[:-1], (stages or [{}])[-1] | fixed]):
             frame = frame.with_columns(**stage)
             frame = frame.head(2**62) if self._backend.inlines_subqueries else frame  # a LIMIT stops that
-        return frame.with_columns(**columns).select(*columns)
+        return frame, columns | {name: nw.col(name) for name in fixed}
 
     def _built(self, expr: Expr, parts: list[nw.Expr]) -> nw.Expr:
         op, args = expr.op, expr.args

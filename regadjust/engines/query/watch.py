@@ -10,8 +10,6 @@ from regadjust.engines.expr import ONE, Expr
 from regadjust.engines.query.trace import times
 from regadjust.engines.remote import changed
 
-_TOLERANCE = 1e-10  # engines add in no fixed order
-
 
 class Probe(NamedTuple):
     name: str
@@ -37,10 +35,9 @@ class Watch:
         self.count(round(sums[0].sum()))
         for key, now in (((probe, None), sums.sum(1, keepdims=True)), ((probe, cell), sums)):
             then = self._seen.setdefault(key, now)
-            scale = np.array([then[0] * 0, np.sqrt(then[0] * then[2]), then[2]])
-            if (np.abs(now - then) > _TOLERANCE * scale).any() or (
-                np.isfinite(now) != np.isfinite(then)
-            ).any():
+            # Engines add in no fixed order. This is the most that rounding can move a sum of so many.
+            slack = np.array([then[0] * 0, np.sqrt(then[0] * then[2]), then[2]]) * (then[0] + 100) * 3e-16
+            if (np.abs(now - then) > slack).any() or (np.isfinite(now) != np.isfinite(then)).any():
                 raise changed(f"the values of {probe.name!r} are not what they were")
 
     def expect(self, probe: Probe, counts: Sequence[int]) -> None:
