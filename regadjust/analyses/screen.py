@@ -228,7 +228,8 @@ def _forward(gains: Gains, eligible: list[int]) -> list[int]:
     """Add the best candidate while it gains 0.5% and more than the best of so many useless ones would."""
     chosen: list[int] = []
     while rest := [index for index in eligible if index not in chosen]:
-        before = gains.reduction(chosen)
+        if (before := gains.reduction(chosen)) > 1 - 1e-9:
+            break
         gain = {index: (gains.reduction([*chosen, index]) - before) / (1 - before) for index in rest}
         by_chance = {
             index: (special.chdtri(gains.sizes[index], 0.05 / len(eligible)) - 2 * gains.sizes[index])
@@ -236,7 +237,7 @@ def _forward(gains: Gains, eligible: list[int]) -> list[int]:
             for index in rest
         }
         worthy = [index for index in rest if gain[index] > max(_LEAST_GAIN, by_chance[index])]
-        if not worthy or before > 1 - 1e-9:
+        if not worthy:
             break
         chosen.append(max(worthy, key=gain.__getitem__))
     return chosen
