@@ -59,16 +59,20 @@ class Chunk:
     def at(self, index: Array) -> "Chunk":
         return Chunk(self.source, self.window, len(index), index)
 
-    def _part(self, values: Array) -> Array:
+    def _part(self, values: Array, scratch: Array | None = None) -> Array:
         values = values[self.window]
         if self.index is None:
             return values
-        return values.take(self.index) if values.flags.c_contiguous else values[self.index]
+        if not values.flags.c_contiguous:
+            return np.asarray(values[self.index])
+        out = scratch if values.dtype == float else None
+        return values.take(self.index, out=out, mode="wrap")  # the default mode checks and copies
 
-    def value(self, expr: Expr) -> Any:
+    def value(self, expr: Expr, scratch: Array | None = None) -> Any:
+        """The result may be written to `scratch`, which saves a trip through memory."""
         op, args = expr.op, expr.args
         if op == "column":
-            return self._part(self.source.numbers(args[0]))
+            return self._part(self.source.numbers(args[0]), scratch)
         if op == "constant":
             # A NumPy float64 makes float32 columns compare and combine in double precision.
             return int(args[0]) if args[0].is_integer() and abs(args[0]) < 100 else np.float64(args[0])
@@ -107,8 +111,8 @@ class Chunk:
         for row, expr, by in zip(z, columns, shift, strict=True):
             if expr is ONE:
                 row.fill(1 - by)
-                continue
-            _subtract(self.value(expr), by, row)
+            else:
+                _subtract(self.value(expr, row), by, row)
         return z
 
     def cells(self, block: Block) -> list[tuple[int, Array]]:
@@ -145,7 +149,7 @@ class ArrayRows(Rows):
 
     def linear(self, maps: Array, z: Array) -> Array:
         if isinstance(self.cell, int):
-            return np.asarray(np.dot(maps[self.cell], z))
+            return np.asarray(maps[self.cell] @ z)
         mapped = np.empty((maps.shape[1], z.shape[1]))
         for cell, matrix in enumerate(maps):
             index = (self.cell == cell).nonzero()[0]
@@ -157,9 +161,8 @@ class ArrayRows(Rows):
         return np.asarray(by_code.take(self._value(code), axis=0).T)  # one cache miss a row, not one a number
 
     def inverse_root(self, values: Array, floor: float) -> Array:
-        if values.min() > floor:
-            return np.asarray(1 / np.sqrt(values))
-        return np.asarray(1 / np.sqrt(np.where(values > floor, values, np.inf)))
+        root = np.sqrt(values if values.min() > floor else np.where(values > floor, values, np.inf))
+        return np.asarray(np.reciprocal(root, out=root))
 
     def squares(self, values: Array) -> Array:
         return np.asarray(np.einsum("in,in->n", values, values))

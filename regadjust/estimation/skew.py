@@ -11,6 +11,8 @@ from regadjust.arrays import Array
 
 _HARMLESS = 0.1  # an estimate this skewed costs a 95% t interval a quarter of a point
 _MOST = 100  # the skewness of one unit's residual that is reckoned with
+_UNSEEN = 2.5  # an arm that misses its tail shows too little skew, so its own counts this many times,
+_PLAINLY_SEEN = 0.75  # until its mean is this skewed, which takes a value from the tail
 
 
 class Lean(NamedTuple):
@@ -36,6 +38,7 @@ class Skew(NamedTuple):
     variance: Array  # of its mean, roughly
     second: Array  # sums of powers of its units' residuals
     third: Array
+    has_tail: bool  # a 0/1 outcome has no larger value to miss
 
     def lean(self, a: int, b: int, effect: float, error: float) -> Lean:
         """With no effect the arms share one shape, which the small arm's own units would misjudge.
@@ -46,6 +49,8 @@ class Skew(NamedTuple):
         noisier, quieter = (a, b) if self.variance[a] > self.variance[b] else (b, a)
         if self.second[noisier] > 0:
             own = self.third[noisier] / self.second[noisier] / self.units[noisier]
+            if self.has_tail and own:
+                own *= min(max(_PLAINLY_SEEN * math.sqrt(self.variance[noisier]) / abs(own), 1), _UNSEEN)
             own *= _dominance(self.variance[quieter], self.variance[noisier]) * (1 if noisier == a else -1)
             slopes += [own] if own * effect > 0 else []
         harmless = _HARMLESS * error
@@ -57,10 +62,10 @@ def may_matter(units: Array, variance: Array) -> bool:
     """Whether even the most skewed residuals could give a lean."""
     fewest, most = float(units.min()), float(units.max())
     shared = (1 / fewest - 1 / most) / math.sqrt(1 / fewest + 1 / most) * min(_MOST, math.sqrt(units.sum()))
-    own = _dominance(variance.min(), variance.max()) * min(_MOST / math.sqrt(fewest), 1)
+    own = _dominance(variance.min(), variance.max()) * min(_UNSEEN * _MOST / math.sqrt(fewest), 1)
     return max(shared, own) > _HARMLESS
 
 
 def _dominance(quieter: float, noisier: float) -> float:
-    """From 0 while one variance is over 80% of the other, to 1 once it is under about half."""
-    return min(max(2.4 - 3 * float(quieter / noisier), 0), 1) if noisier > 0 else 0.0
+    """From 0 for equal variances to 1 once one is under 60% of the other."""
+    return min((1 - float(quieter / noisier)) / 0.4, 1) if noisier > 0 else 0.0

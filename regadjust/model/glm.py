@@ -100,7 +100,7 @@ def estimate_glm(sample: Sample, model: Model, name: str) -> Steps[Estimate]:
         step = (regression.solution.beta[:, 0] @ regression.under)[:, : len(z)] + offset - eta
         step[:, 0] += regression.alpha[0, 0]
         size = np.sqrt(np.einsum("ak,akl,al->", step, gram, step) / moments.total_weight)
-        if size < 1e-5:  # and the next would be its square
+        if size < 1e-6:  # and the next would be its square
             eta += step
             return (
                 yield from _at_convergence(

@@ -29,9 +29,9 @@ def measure(block: Block, level: Expr | None = None, levels: int = 1) -> Steps[M
 
     def first(rows: Rows) -> Sums:
         wz = weighted(rows, rows.z)
-        sums = (
-            {"gram": rows.gram(wz, rows.z)} if level is None else {"totals": rows.totals(wz, level, levels)}
-        )
+        sums = {"gram": rows.gram(wz, rows.z)}
+        if level is not None:
+            sums["totals"] = rows.totals(wz, level, levels)
         if rows.weight is not None:
             ones = rows.z[:1] if rows.count is None else rows.z[:1] * rows.count
             sums["count"] = rows.sums(ones) if level is None else rows.totals(ones, level, levels)
@@ -50,31 +50,26 @@ def measure(block: Block, level: Expr | None = None, levels: int = 1) -> Steps[M
     weight = totals[..., 0]
     mean = totals / np.where(weight > 0, weight, np.inf)[..., None]
 
-    def about_means(whiten: Array | None) -> Steps[Array]:
+    def whitened(whiten: Array) -> Steps[Array]:
         centres = np.ascontiguousarray(mean[..., 1:])
 
         def kernel(rows: Rows) -> Sums:
             centred = rows.z[1:] - (
                 rows.linear(centres.mT, rows.z[:1]) if level is None else rows.lookup(centres, level)
             )
-            centred = centred if whiten is None else rows.linear(whiten, centred)
-            return {"gram": rows.gram(weighted(rows, centred), centred)}
+            white = rows.linear(whiten, centred)
+            return {"gram": rows.gram(weighted(rows, white), white)}
 
-        (again,) = yield [
-            RowJob(block, kernel, ("scatter", level, whiten is None), width=2 * columns, code=level)
-        ]
-        return again.get("gram", np.zeros((block.cells, columns - 1, columns - 1)))  # type: ignore[no-any-return]
+        (again,) = yield [RowJob(block, kernel, ("scatter", level), width=2 * columns, code=level)]
+        return np.asarray(again["gram"])
 
-    if level is None:
-        summed = sums["gram"][:, 1:, 1:]
-        scatter = summed - totals[..., 1:].mT @ mean[..., 1:]
-    else:
-        summed = scatter = yield from about_means(None)
+    summed = sums["gram"][:, 1:, 1:]
+    scatter = summed - totals[..., 1:].mT @ mean[..., 1:]
     lengths = np.sqrt(summed.diagonal(axis1=1, axis2=2))
     _require_finite(lengths, block.columns[1:])
     root, whiten = square_root(scatter, lengths)
     if whiten is not None:
-        white = yield from about_means(whiten)
+        white = yield from whitened(whiten)
         white_root = square_root(white, np.sqrt(white.diagonal(axis1=1, axis2=2)))[0]
         root = (
             np.linalg.solve(whiten * np.where(lengths > 0, lengths, 1)[:, None], white_root.mT).mT

@@ -53,4 +53,5 @@ def skew_of(linear: Linear) -> Steps[Skew | None]:
         sample.by_arm(sums["second"])[:, 0] / size**2,
         sample.by_arm(sums["third"])[:, 0] / size**3,
     )
-    return Skew(n, variance, second, third) if second.any() else None
+    has_tail = unit is not None or not sample.is_flag(sample.model.target)
+    return Skew(n, variance, second, third, has_tail) if second.any() else None
