@@ -17,9 +17,9 @@ from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, number, percent
 from regadjust.engines.steps import Steps, attempt, together
 from regadjust.errors import RegadjustError, listed
+from regadjust.estimation.differences import raw_means
 from regadjust.estimation.heterogeneity import shares_differ
 from regadjust.estimation.means import ArmMeans, Question
-from regadjust.estimation.sandwich import raw_means
 from regadjust.formula.parser import Formula
 from regadjust.model.design import Design
 from regadjust.model.diagnostics import free_checks
@@ -169,9 +169,9 @@ def fit(design: Design, formula: Formula, question: Question) -> Steps[Fit]:
 
 
 def prepared(design: Design, formula: Formula, question: Question) -> Steps[Sample]:
-    return prepare(
-        design, formula, question.se, dummies_for=question.family and f"family={question.family!r}"
-    )
+    dummies_for = question.family and f"family={question.family!r}"
+    sample = yield from prepare(design, formula, question.se, dummies_for=dummies_for)
+    return replace(sample, allow_for_skew=question.se is None)
 
 
 def fit_sample(sample: Sample, question: Question) -> Steps[tuple[Fit, Estimate]]:
@@ -186,7 +186,10 @@ def fit_sample(sample: Sample, question: Question) -> Steps[tuple[Fit, Estimate]
         )
     else:
         adjusted, yardstick = yield from together(
-            [estimate_of(sample, model, question.family), unadjusted_estimate(sample, skew=False)]
+            [
+                estimate_of(sample, model, question.family),
+                unadjusted_estimate(replace(sample, allow_for_skew=False)),
+            ]
         )
         unadjusted = yardstick.means
     result = assemble(adjusted, unadjusted, question)
@@ -324,7 +327,7 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fi
         sample.units,
         Coefficients.of(adjusted),
         theta,
-        facts(sample, question, any(any(means.lean(arm, 0, question)) for arm in range(1, means.arms))),
+        facts(sample, question, any(any(means.lean(arm, 0)) for arm in range(1, means.arms))),
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from regadjust.analyses.effects import effect_cells, effect_header, refused_rows, verdict
@@ -173,7 +174,10 @@ def monitor(
     fitted = {look: one for look, one in enumerate(fits) if isinstance(one, Fit)}
     if not fitted or isinstance(fits[-1], BadData):
         raise fits[-1]  # type: ignore[misc]
-    sizes = {look: count_units(design, parts[look].where, sum(one._rows)) for look, one in fitted.items()}
+    sizes = {
+        look: int(count_units(design, parts[look].where, np.array(one._rows)).sum())
+        for look, one in fitted.items()
+    }
     if method == "always-valid":
         g = mixture_size(planned_n, question.alpha)
         bounds: list[Question] = [

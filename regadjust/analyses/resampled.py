@@ -187,8 +187,7 @@ def _fitted(
 
     def steps() -> Steps[tuple[Fit, Estimate]]:
         sample = yield from prepare(design, formula, question.se, dummies_for=dummies_for)
-        # The draws allow for skew themselves, so they start from the textbook statistic.
-        return (yield from fit_sample(sample, replace(question, se=sample.se)))
+        return (yield from fit_sample(sample, question))  # the draws allow for skew themselves
 
     return run(design.engine, steps())
 
@@ -281,7 +280,7 @@ def _failures(failed: int, draws: int) -> tuple[str, ...]:
 
 
 def _row(fit: Fit, arm: int, critical: float, p: float) -> dict[str, Any]:
-    question = _Calibrated(se=fit.se, alternative=fit._question.alternative, value=critical, p=p)
+    question = _Calibrated(alternative=fit._question.alternative, value=critical, p=p)
     return replace(fit, _question=question).effect_rows()[arm - 1] | {"df": math.nan}
 
 
@@ -360,7 +359,8 @@ def permutation_test(
 
 def aa_test(design: Design, formula: Formula, question: Question, draws: int, seed: int) -> AATest:
     fit, estimate = _fitted(design, formula, question, draws, seed)
-    sample, rng = estimate.linear.sample, np.random.default_rng(seed)
+    sample = replace(estimate.linear.sample, allow_for_skew=question.se is None)  # as fit would
+    rng = np.random.default_rng(seed)
     assigned, arms = assignment(sample), range(1, len(fit.arms))
     fits = (
         with_arms(sample, shuffled_arms(assigned, rng), question.family)

@@ -45,7 +45,7 @@ class Column:
     def numbers(self) -> Array:
         """The values in their own dtype and without a copy where possible. Missing is NaN; times are days."""
         values, dtype = self.values, self.values.dtype
-        if str(dtype).startswith("date32"):
+        if isinstance(dtype, pd.ArrowDtype) and dtype.pyarrow_dtype == pa.date32():
             return np.asarray(pa.array(values).cast(pa.int32()))
         if self.kind == "time":
             elapsed = pd.Series(values)

@@ -65,6 +65,10 @@ class Rows(ABC):
         """`left @ right.T`, where `left` is `right` times a weight for each row."""
 
     @abstractmethod
+    def grams(self, weights: Array, values: Array) -> Any:
+        """The `gram` of the values under each row of weights."""
+
+    @abstractmethod
     def dots(self, left: Array, right: Array) -> Any:
         """The diagonal of `gram`."""
 
@@ -193,8 +197,14 @@ class Engine(ABC):
         """Run all the jobs in one pass over the rows."""
 
     @abstractmethod
+    def take_census(self, ids: Expr, group: Expr, size: int, where: Expr | None) -> Census: ...
+
     def census(self, ids: Expr, group: Expr, size: int, where: Expr | None) -> Census:
         """`group` is a code below `size`, or another id column if `size` is 0."""
+        key = ("census", ids, group, size, where)
+        if key not in self.cache:
+            self.cache[key] = self.take_census(ids, group, size, where)
+        return self.cache[key]  # type: ignore[no-any-return]
 
     def find(self, name: str) -> str | None:
         """The table's spelling of a column name. A file's headers match in any case and spacing."""

@@ -176,6 +176,11 @@ class ArrayRows(Rows):
             gram[j, j:] = gram[j:, j] = np.dot(left[j:], values)
         return gram
 
+    def grams(self, weights: Array, values: Array) -> Array:
+        if len(weights) * values.size < 1 << 17:
+            return np.asarray((weights[:, None] * values) @ values.T)
+        return np.array([self.gram(values * weight, values) for weight in weights])
+
     def dots(self, left: Array, right: Array) -> Array:
         return np.asarray(np.vecdot(left, right))
 

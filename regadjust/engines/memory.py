@@ -150,13 +150,9 @@ class MemoryEngine(Engine):
         values = self.column(value).coded[0] if is_id else self.collect(value)
         return values if where is None else values[self.collect(where).astype(bool, copy=False)]
 
-    def census(self, ids: Expr, group: Expr, size: int, where: Expr | None) -> Census:
-        key = ("census", ids, group, size, where)
-        if key not in self.cache:
-            values = self.column(ids).coded[1]
-            id_codes, groups = self._analysed(ids, where, True), self._analysed(group, where, not size)
-            self.cache[key] = census_of(id_codes, values, groups, size)
-        return self.cache[key]  # type: ignore[no-any-return]
+    def take_census(self, ids: Expr, group: Expr, size: int, where: Expr | None) -> Census:
+        id_codes, groups = self._analysed(ids, where, True), self._analysed(group, where, not size)
+        return census_of(id_codes, self.column(ids).coded[1], groups, size)
 
     def sweep(self, jobs: Sequence[Job]) -> list[Sums]:
         row_jobs, by_layout = sorted_jobs(jobs)

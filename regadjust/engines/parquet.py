@@ -15,12 +15,13 @@ import pyarrow.parquet as pq
 
 from regadjust.arrays import Array
 from regadjust.data.column import Column, Kind, not_scalar
+from regadjust.data.labels import Distinct
 from regadjust.data.tables import from_arrow
 from regadjust.engines.base import Census, ClusterJob, Clusters, Job, Sums
 from regadjust.engines.expr import Expr
 from regadjust.engines.memory import Gathering, Part, add_up, batches_for, census_of, sorted_jobs
 from regadjust.engines.partitions import RunningClusters, partitioned
-from regadjust.engines.remote import Piece, RemoteEngine, changed, columns_of, require_few
+from regadjust.engines.remote import Piece, RemoteEngine, changed, columns_of, merged, require_few
 from regadjust.engines.threads import in_parallel, one_ahead
 from regadjust.errors import ReadFailure, RegadjustError
 from regadjust.progress import progress
@@ -102,7 +103,7 @@ class ParquetEngine(RemoteEngine):
         pieces = _joined(self._batches(names, rows or _piece_rows(len(names))), rows or self.rows)
         return next(pieces) if rows else pa.concat_tables(pieces)
 
-    def tally(self, source: Expr) -> tuple[pa.ChunkedArray, Array]:
+    def tally(self, source: Expr) -> Distinct:
         found: list[pa.Table] = []
         for table in self._scan([source]):
             values = table[0] if source.op == "column" else Piece(table, self).collect(source)
@@ -111,23 +112,16 @@ class ParquetEngine(RemoteEngine):
                 found = [_counted(pa.concat_tables(found), "rows")]
                 require_few(source, len(found[0]))
         if not found:
-            return pa.chunked_array([], pa.int64()), np.zeros(0)
+            return merged(pa.chunked_array([], pa.int64()), np.zeros(0))
         whole = pa.concat_tables(found)
-        return whole["value"], whole["rows"].to_numpy()
+        return merged(whole["value"], whole["rows"].to_numpy())
 
-    def census(self, ids: Expr, group: Expr, size: int, where: Expr | None) -> Census:
-        key = ("census", ids, group, size, where)
-        if key not in self.cache:
-            pairs = (
-                _pairs(Piece(table, self), ids, group, where) for table in self._scan([ids, group, where])
-            )
-            parts = [
-                _census(pa.concat_tables(part), size)
-                for part in partitioned(pairs, lambda table: _coded(table["id"]), -(-self.rows // HELD_IDS))
-            ]
-            self.cache[key] = reduce(Census.joined, parts)
-            self.cache["ids", ids] = max(self.cache.get(("ids", ids), 0), self.cache[key].ids)
-        return self.cache[key]  # type: ignore[no-any-return]
+    def take_census(self, ids: Expr, group: Expr, size: int, where: Expr | None) -> Census:
+        pairs = (_pairs(Piece(table, self), ids, group, where) for table in self._scan([ids, group, where]))
+        parts = partitioned(pairs, lambda table: _coded(table["id"]), -(-self.rows // HELD_IDS))
+        census = reduce(Census.joined, (_census(pa.concat_tables(part), size) for part in parts))
+        self.cache["ids", ids] = max(self.cache.get(("ids", ids), 0), census.ids)
+        return census
 
     def sweep(self, jobs: Sequence[Job]) -> list[Sums]:
         row_jobs, by_layout = sorted_jobs(jobs)

@@ -35,8 +35,8 @@ class RemoteEngine(Engine):
         """These columns of the first rows, or of all."""
 
     @abstractmethod
-    def tally(self, source: Expr) -> tuple[Any, Array]:
-        """Arrow values that cover the source's, perhaps with repeats, and the rows of each."""
+    def tally(self, source: Expr) -> Distinct:
+        """`distinct`, afresh."""
 
     def reading(self, names: Iterable[object]) -> Self:
         """The same table and caches, for an analysis of those names that are columns."""
@@ -49,8 +49,7 @@ class RemoteEngine(Engine):
         if ("distinct", source) not in self.cache:
             for name in columns_of([source]):
                 self.kind(name)  # refuses a column that cannot be read
-            values, counts = self.tally(source)
-            self.cache["distinct", source] = merged(values, counts)
+            self.cache["distinct", source] = self.tally(source)
         return self.cache["distinct", source]  # type: ignore[no-any-return]
 
     def sample(self, columns: Sequence[Expr]) -> Array:

@@ -116,19 +116,19 @@ class ArmMeans:
 
     def variance(self, a: int, b: int, target: str) -> float:
         weights = self.gradient(a, b)
-        return float(weights @ self.covariance(target) @ weights)
+        return float(weights.dot(self.covariance(target)).dot(weights))
 
-    def lean(self, a: int, b: int, question: Question, *, of_lift: bool = False) -> Lean:
-        """Naming `se` asks for the t interval. A lift's already scales the arms beyond the estimate."""
-        if self.skew is None or question.se is not None:
+    def lean(self, a: int, b: int, *, of_lift: bool = False) -> Lean:
+        """A lift's interval already scales the arms beyond the estimate."""
+        if self.skew is None:
             return Lean()
         weights = self.difference(a, b)
-        error = math.sqrt(max(weights @ self.population @ weights, 0))
-        return self.skew.lean(a, b, 0 if of_lift else float(weights @ self.value), error)
+        error = math.sqrt(max(weights.dot(self.population).dot(weights), 0))
+        return self.skew.lean(a, b, 0 if of_lift else float(weights.dot(self.value)), error)
 
     def effect(self, a: int, b: int, question: Question) -> dict[str, Any]:
         """Arm a less arm b, with its test, interval and lift."""
-        df, lean = float(self.df[a, b]), self.lean(a, b, question)
+        df, lean = float(self.df[a, b]), self.lean(a, b)
         critical = question.critical(df)
         weights = np.zeros((2, len(self.value)))
         weights[0], weights[1, [0, b]] = self.difference(a, b), 1
@@ -144,9 +144,7 @@ class ArmMeans:
         below, above = lean.reach(error, critical)
         low, high = question.bounds(estimate - below, estimate + above)
         covariance = weights @ self.population @ weights.T
-        lift_low, lift_high = fieller(
-            estimate, base, covariance, critical, self.lean(a, b, question, of_lift=True)
-        )
+        lift_low, lift_high = fieller(estimate, base, covariance, critical, self.lean(a, b, of_lift=True))
         lift = estimate / base if base > 0 and math.isfinite(lift_low) else math.nan
         known = not math.isnan(lift + error)
         lift_low, lift_high = question.bounds(lift_low, lift_high) if known else (math.nan, math.nan)

@@ -1,4 +1,4 @@
-"""The one variance path: each row's influence on the arm means, summed by row or by cluster, then squared.
+"""The sandwich: each row's influence on the arm means, summed by row or by cluster, then squared.
 
 With X = QR, a linear function c'beta has the score l'q e, where l = R^-T c. The error types differ only in
 the power of (1 - leverage) that scales e. docs/mathematics.md derives the degrees of freedom.
@@ -13,13 +13,12 @@ import numpy as np
 from regadjust.arrays import Array
 from regadjust.engines.base import Clusters, Rows, Sums
 from regadjust.engines.expr import Expr
-from regadjust.estimation.means import ArmMeans, Influence
-from regadjust.estimation.moments import Moments
+from regadjust.estimation.means import Influence
 from regadjust.estimation.regression import Regression
 
 ROW_ERRORS = ("classical", "HC0", "HC1", "HC2", "HC3")
 CLUSTER_ERRORS = ("CR0", "CR1", "CR2", "CR3")
-_POWER = {"2": 0.5, "3": 1.0}
+POWER = {"2": 0.5, "3": 1.0}
 _NO_SLACK = 1e-9  # 1 - leverage below this is zero: the fit passes through the row
 _SERIES_BELOW = 0.05
 
@@ -64,7 +63,7 @@ class Sandwich:
     ) -> None:
         """`level_leverage` is off where clusters hold whole levels: the levels then drop out of CR2."""
         self.regression, self.targets, self.se, self.level = regression, targets, se, level
-        self.power = _POWER.get(se[-1], 0.0)
+        self.power = POWER.get(se[-1], 0.0)
         self.exact_df, self.keep_influence = exact_df, keep_influence
         self.by_level = level is not None and level_leverage and self.power > 0
         solution, total = regression.solution, regression.moments.total_weight
@@ -134,15 +133,16 @@ class Sandwich:
             q = derived[self.leverage]
             h = _times(rows.squares(q), w)
             scale = rows.inverse_root(1 - h, _NO_SLACK)
-            t = derived[self.t] * scale
-            a = _times(t * t, w)
+            t = derived[self.t]
+            t *= scale
+            a = _times(np.multiply(t, t, out=t), w)
             repeated = _times(a, rows.count)
             sums = {"a": rows.sums(repeated), "dd": rows.dots(repeated, h[None])}
             if self.power == 0.5:
                 sums |= {"a a": rows.dots(repeated, a), "a dd": rows.dots(repeated, a * h)}
                 if self.exact_df:
                     sums |= self._row_dd(rows, q, _times(repeated, w))
-            e = e * (scale if self.power == 0.5 else scale * scale)
+            e *= scale if self.power == 0.5 else scale * scale
         influence = _times(self._influence(derived, e), w)
         return sums | {"meat": rows.gram(_times(influence, rows.count), influence)}
 
@@ -154,14 +154,11 @@ class Sandwich:
 
     def _row_dd(self, rows: Rows, q: Array, a: Array) -> Sums:
         """The sum of d d' = a q q'. Each level has a coordinate of its own, so that part is by level."""
-        shared = q[self.by_level :]
-        sums = {}
-        for contrast, weight in enumerate(a):
-            weighted = q * weight
-            sums[f"dd {contrast}"] = rows.gram(weighted[self.by_level :], shared)
-            if self.level is not None:
+        sums = {"d d'": rows.grams(a, q[self.by_level :])}
+        if self.level is not None:
+            for contrast, weight in enumerate(a):
                 sums[f"level dd {contrast}"] = rows.totals(
-                    weighted * q[0], self.level, len(self.level_weight)
+                    q * (weight * q[0]), self.level, len(self.level_weight)
                 )
         return sums
 
@@ -205,9 +202,10 @@ class Sandwich:
             d = _each_product(S, u)
             a, dd = np.einsum("grc,grc->cg", u, d), np.einsum("grc,grc->cg", d, d)
             sums |= {"a a": np.vecdot(a, a), "a dd": np.vecdot(a, dd)}
-            for contrast, one in enumerate(np.ascontiguousarray(d.transpose(2, 1, 0))):
-                sums[f"dd {contrast}"] = np.dot(one[self.by_level :], one[self.by_level :].T)
-                if self.by_level:
+            d = np.ascontiguousarray(d.transpose(2, 1, 0))
+            sums["d d'"] = np.array([np.dot(one, one.T) for one in d[:, self.by_level :]])
+            if self.by_level:
+                for contrast, one in enumerate(d):
                     by_level = [np.bincount(level, row, len(self.level_weight)) for row in one * one[0]]
                     sums[f"level dd {contrast}"] = np.array(by_level)
         return np.concatenate([scores.mT.reshape(len(S), -1), spread], axis=1), sums
@@ -256,32 +254,14 @@ class Sandwich:
             # 0.32.
             doubt = add - sums["dd"].sum(0) ** 2 / self.regression.parameters
             return seen**2 / (aa - add), bool((0.32 * doubt / seen**2 < 1e-9).all())
-        norms = np.zeros_like(seen)
-        for contrast in range(len(norms)):
-            dd = sums[f"dd {contrast}"]
-            basis = self.basis[:, :, : dd.shape[1]]
-            norms[contrast] = ((basis @ dd @ basis.mT).sum(0) ** 2).sum()
-            if self.by_level:
+        outer = sums["d d'"]
+        bases = self.basis[:, :, : outer.shape[2]]
+        norms = np.square(sum(b @ part @ b.T for b, part in zip(bases, outer, strict=True))).sum((1, 2))
+        if self.by_level:
+            for contrast in range(len(norms)):
                 by_level = sums[f"level dd {contrast}"].sum(0) ** 2
                 norms[contrast] += by_level[0].sum() + 2 * by_level[1:].sum()
         return seen**2 / (aa - 2 * add + norms), True
-
-
-def raw_means(moments: Moments, outcome: Array, se: str) -> ArmMeans:
-    """What the sandwich comes to for plain arm means, whose leverage is 1/n. It halves a small fit's time."""
-    n, roots = moments.count[:, 0], moments.root @ outcome.T
-    arms, scatter = len(n), roots.mT @ roots
-    if se == "classical":
-        scatter = scatter.sum(0) * n[:, None, None]
-    factor = {"classical": 1 / (n.sum() - arms), "HC1": n.sum() / (n.sum() - arms)}.get(se, 1.0)
-    factor = factor / n**2 / (1 - 1 / n) ** (2 * _POWER.get(se[-1], 0))
-    to_effects = np.eye(arms)
-    to_effects[1:, 0] = -1
-    means = to_effects @ (moments.mean[:, 0] + moments.shift) @ outcome.T
-    covariance = np.einsum("aij,ba,ca->ibjc", scatter, to_effects * factor, to_effects).reshape(
-        means.size, -1
-    )
-    return ArmMeans(means.T.reshape(-1), covariance, covariance, np.full((arms, arms), np.nan))
 
 
 def _seen(sums: Sums) -> Array:
@@ -295,6 +275,8 @@ def _times(values: Array, factor: Array | None) -> Array:
 
 def _per_outcome(maps: Array, outcomes: int) -> Array:
     """Each map, repeated down a diagonal."""
+    if outcomes == 1:
+        return maps
     cells, rows, columns = maps.shape
     blocks = np.eye(outcomes)[:, None, :, None] * maps[:, None, :, None, :]
     return np.asarray(blocks.reshape(cells, outcomes * rows, outcomes * columns))

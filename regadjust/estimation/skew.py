@@ -7,8 +7,6 @@ is too short on one side. In arms of equal size and spread the two skews cancel.
 import math
 from typing import NamedTuple
 
-from regadjust.arrays import Array
-
 _HARMLESS = 0.1  # an estimate this skewed costs a 95% t interval a quarter of a point
 _MOST = 100  # the skewness of one unit's residual that is reckoned with
 _UNSEEN = 2.5  # an arm that misses its tail shows too little skew, so its own counts this many times,
@@ -34,10 +32,10 @@ class Lean(NamedTuple):
 class Skew(NamedTuple):
     """By arm."""
 
-    units: Array
-    variance: Array  # of its mean, roughly
-    second: Array  # sums of powers of its units' residuals
-    third: Array
+    units: list[float]
+    variance: list[float]  # of its mean, roughly
+    second: list[float]  # sums of powers of its units' residuals
+    third: list[float]
     has_tail: bool  # a 0/1 outcome has no larger value to miss
 
     def lean(self, a: int, b: int, effect: float, error: float) -> Lean:
@@ -45,7 +43,7 @@ class Skew(NamedTuple):
 
         Beyond the estimate they need not, and the noisier arm's own shape counts too.
         """
-        slopes = [self.third.sum() / self.second.sum() * (1 / self.units[a] - 1 / self.units[b])]
+        slopes = [sum(self.third) / sum(self.second) * (1 / self.units[a] - 1 / self.units[b])]
         noisier, quieter = (a, b) if self.variance[a] > self.variance[b] else (b, a)
         if self.second[noisier] > 0:
             own = self.third[noisier] / self.second[noisier] / self.units[noisier]
@@ -54,18 +52,18 @@ class Skew(NamedTuple):
             own *= _dominance(self.variance[quieter], self.variance[noisier]) * (1 if noisier == a else -1)
             slopes += [own] if own * effect > 0 else []
         harmless = _HARMLESS * error
-        sides = float(-min(slopes)), float(max(slopes))
+        sides = -min(slopes), max(slopes)
         return Lean(*(side - harmless**2 / side if side > harmless else 0.0 for side in sides))
 
 
-def may_matter(units: Array, variance: Array) -> bool:
+def may_matter(units: list[float], variance: list[float]) -> bool:
     """Whether even the most skewed residuals could give a lean."""
-    fewest, most = float(units.min()), float(units.max())
-    shared = (1 / fewest - 1 / most) / math.sqrt(1 / fewest + 1 / most) * min(_MOST, math.sqrt(units.sum()))
-    own = _dominance(variance.min(), variance.max()) * min(_UNSEEN * _MOST / math.sqrt(fewest), 1)
+    fewest, most = min(units), max(units)
+    shared = (1 / fewest - 1 / most) / math.sqrt(1 / fewest + 1 / most) * min(_MOST, math.sqrt(sum(units)))
+    own = _dominance(min(variance), max(variance)) * min(_UNSEEN * _MOST / math.sqrt(fewest), 1)
     return max(shared, own) > _HARMLESS
 
 
 def _dominance(quieter: float, noisier: float) -> float:
     """From 0 for equal variances to 1 once one is under 60% of the other."""
-    return min((1 - float(quieter / noisier)) / 0.4, 1) if noisier > 0 else 0.0
+    return min((1 - quieter / noisier) / 0.4, 1) if noisier > 0 else 0.0

@@ -5,6 +5,7 @@ import copy
 import keyword
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from regadjust.errors import RegadjustError
 
@@ -55,7 +56,7 @@ class Factor:
         called = {node.func for node in nodes if isinstance(node, ast.Call)}
         return [node.id for node in nodes if isinstance(node, ast.Name) and node not in called]
 
-    @property
+    @cached_property
     def code(self) -> str:
         """Text that parses back to this factor."""
         return ast.unparse(_Quoted().visit(copy.deepcopy(self.node)))

@@ -49,5 +49,7 @@ def _names(texts: Iterable[object]) -> Iterator[object]:
     for text in texts:
         yield text
         with contextlib.suppress(RegadjustError):  # the analysis will say what is wrong with it
-            factors = parse(text).factors if "~" in str(text) else sum(parse_terms(text), ())
-            yield from (name for factor in factors for name in factor.names)
+            if "~" in str(text):
+                yield from parse(text).names
+            else:
+                yield from (name for term in parse_terms(text) for factor in term for name in factor.names)

@@ -19,14 +19,14 @@ def estimate_of(sample: Sample, model: Model, family: str | None = None) -> Step
     return (yield from estimate((yield from solve_model(sample, model))))
 
 
-def unadjusted_estimate(sample: Sample, *, skew: bool = True) -> Steps[Estimate]:
-    """`y ~ t` on the same rows and design. As a yardstick for variance, it has no need of `skew`."""
-    model = sample.model
-    if model.absorbed:
-        plain = replace(model.as_bound(), covariates=(), absorbed=None, folds=None)
-        sample = yield from sample_of(sample.design, plain, sample.se)
-    linear = yield from solve_model(sample, replace(sample.model, covariates=()))
-    return (yield from estimate(linear, skew=skew))
+def unadjusted_estimate(sample: Sample) -> Steps[Estimate]:
+    """`y ~ t` on the same rows and design."""
+    if sample.model.absorbed:
+        plain = replace(sample.model.as_bound(), covariates=(), absorbed=None, folds=None)
+        sample = replace(
+            (yield from sample_of(sample.design, plain, sample.se)), allow_for_skew=sample.allow_for_skew
+        )
+    return (yield from estimate_of(sample, replace(sample.model, covariates=())))
 
 
 def point_estimate(sample: Sample, model: Model) -> Steps[ArmMeans]:

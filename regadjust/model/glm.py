@@ -63,15 +63,18 @@ def estimate_glm(sample: Sample, model: Model, name: str) -> Steps[Estimate]:
     ]
 
     def in_own_arm(maps: Array) -> Expr:
-        value = dot(maps[0], z)
+        """The columns whose weight is the same in all arms are summed once."""
+        shared = (maps == maps[0]).all(0)
+        value = dot(maps[0] * ~shared, z)
         for arm in range(1, arms):
-            value = where(equals(design.arm, arm), dot(maps[arm], z), value)
-        return value
+            value = where(equals(design.arm, arm), dot(maps[arm] * ~shared, z), value)
+        return value + dot(maps[0] * shared, z)
 
     def weighted_fit(eta: Array, extra: list[Expr]) -> Steps[tuple[Sample, Regression]]:
         own = in_own_arm(eta)
         variance = apply("maximum", family.variance(family.mean(own)), 1e-14)
-        working = in_own_arm(eta - offset) + (y - family.mean(own)) / variance
+        fitted = own - dot(offset, z) if offset.any() else own
+        working = fitted + (y - family.mean(own)) / variance
         added = (*(column / variance for column in extra), working)
         weight = variance if sample.block.weight is None else variance * sample.block.weight
         block = sample.block._replace(
@@ -80,7 +83,7 @@ def estimate_glm(sample: Sample, model: Model, name: str) -> Steps[Estimate]:
             weight=weight,
         )
         found, width = (yield from measure(block)), len(block.columns)
-        padded = np.pad(under, ((0, 0), (0, 0), (0, len(added))))
+        padded = under @ np.eye(len(z), width)
         regression = Regression.fit(found, padded, np.eye(width)[-1:], np.zeros((arms, 1, width)))
         return replace(sample, block=block, moments=found), regression
 

@@ -103,10 +103,10 @@ def _lone_units_matter(units: Array) -> bool:
     return bool(lone.any() and (np.count_nonzero(sizes) >= 30 or sizes[lone].sum() >= 0.05 * sizes.sum()))
 
 
-def count_units(design: Design, rows: Expr | None, analysed: int) -> int:
-    """The randomised units among these rows, of which there are `analysed`."""
+def count_units(design: Design, rows: Expr | None, analysed: Array) -> Array:
+    """Each arm's randomised units among these rows, of which it has `analysed`."""
     unit = randomised_unit(design, rows)
-    return analysed if unit is None else design.engine.census(unit, design.arm, len(design.arms), rows).ids
+    return analysed if unit is None else design.engine.census(unit, design.arm, len(analysed), rows).per_group
 
 
 def randomised_unit(design: Design, rows: Expr | None) -> Expr | None:

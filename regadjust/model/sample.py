@@ -32,9 +32,8 @@ class Sample:
     moments: Moments
     distributions: tuple[Distribution, ...] = ()  # of each arm, for a quantile
     keep_influence: bool = False  # of each cluster, to relate this fit to others
-    moments_only: bool = (
-        False  # errors come from the moments too, as if residuals were independent of covariates
-    )
+    moments_only: bool = False  # errors too come from the moments, as if residuals ignored the covariates
+    allow_for_skew: bool = False  # in the intervals, which costs a job in the second sweep
 
     @property
     def se(self) -> str:
@@ -91,6 +90,8 @@ class Sample:
         return bool(0 < mean < 1 and abs(moments.variance[position] / (mean - mean**2) - 1) < 1e-9)
 
     def by_arm(self, by_cell: Array) -> Array:
+        if len(by_cell) == len(self.design.arms):
+            return by_cell
         return np.asarray(by_cell.reshape(-1, len(self.design.arms), *by_cell.shape[1:]).sum(0))
 
     @cached_property
@@ -107,8 +108,12 @@ class Sample:
         )
 
     @property
+    def randomised_per_arm(self) -> Array:
+        return count_units(self.design, self.block.where, self.rows_per_arm)
+
+    @property
     def randomised_units(self) -> int:
-        return count_units(self.design, self.block.where, self.moments.n)
+        return int(self.randomised_per_arm.sum())
 
     @property
     def units(self) -> int:
@@ -126,6 +131,8 @@ def prepare(
 ) -> Steps[Sample]:
     """Most tables have no gaps, so they are looked for only once a NaN shows in a sample or in the sums."""
     gaps = any(f"{name}(" in formula.text for name in (*design.context, "cupac"))  # too slow to call twice
+    if formula.outcome.function == "quantile":
+        design.engine.in_memory("quantile()")  # before any scan is spent on sums
     while True:
         model = yield from bind(design, formula, gaps=gaps)
         try:

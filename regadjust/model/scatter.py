@@ -1,46 +1,58 @@
-"""Cross-products over independent units, for the variance of any weighted mean of z."""
+"""Sums over independent units, for the variance and skew of any weighted mean of z."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from regadjust.arrays import Array
 from regadjust.engines.base import ClusterJob, Clusters, RowJob, Rows, Sums
+from regadjust.engines.chunk import ArrayRows
 from regadjust.engines.steps import Steps
 from regadjust.model.grouping import randomised_unit
 from regadjust.model.measure import weighted
 from regadjust.model.sample import Sample
 
 
-def unit_scatter(sample: Sample, maps: Array | None = None, by_level: Array | None = None) -> Steps[Array]:
-    """(cells, K, K): cross-products of each randomised unit's weighted sum of z, or of `maps` z less
-    `by_level`.
+def over_units(
+    sample: Sample, summary: Callable[[Rows, Array, Array], Sums], maps: Array | None, by_level: Array | None
+) -> Steps[Sums]:
+    """`summary(rows, u times its repeats, u)`, where u is each randomised unit's weighted sum of z, or of
+    `maps` z less `by_level`.
     """
     block, unit = sample.block, randomised_unit(sample.design, sample.block.where)
 
     def values(rows: Rows) -> Array:
-        if maps is None:
-            return rows.z
-        mapped = rows.linear(maps, rows.z)
-        return (
-            mapped
-            if by_level is None or sample.level is None
-            else mapped - rows.lookup(by_level, sample.level)
-        )
+        mapped = rows.z if maps is None else rows.linear(maps, rows.z)
+        if by_level is None or sample.level is None:
+            return mapped
+        return np.asarray(mapped - rows.lookup(by_level, sample.level))
 
     def by_row(rows: Rows) -> Sums:
-        z = values(rows)
-        return {"scatter": rows.gram(weighted(rows, z if rows.weight is None else z * rows.weight), z)}
+        u = values(rows) if rows.weight is None else values(rows) * rows.weight
+        return summary(rows, u if rows.count is None else u * rows.count, u)
 
     def by_unit(rows: Rows) -> tuple[Array, Array]:
         return rows.z[:0], weighted(rows, values(rows))
 
-    def squared(clusters: Clusters) -> Sums:
-        return {"scatter": clusters.sums.T @ clusters.sums}
+    def summed(clusters: Clusters) -> Sums:
+        u = clusters.sums.T
+        return summary(ArrayRows(u, clusters.cell), u, u)
 
-    if unit is None and block.weight is None and maps is None:
-        return sample.moments.gram
     (sums,) = yield [
         RowJob(block, by_row, code=sample.level)
         if unit is None
-        else ClusterJob(block, unit, True, by_unit, squared, code=sample.level)
+        else ClusterJob(block, unit, True, by_unit, summed, code=sample.level)
     ]
+    return sums
+
+
+def unit_scatter(sample: Sample, maps: Array | None = None, by_level: Array | None = None) -> Steps[Array]:
+    """(cells, K, K): the cross-products of `over_units`' u."""
+    if (
+        maps is None
+        and sample.block.weight is None
+        and not randomised_unit(sample.design, sample.block.where)
+    ):
+        return sample.moments.gram
+    sums = yield from over_units(sample, lambda rows, *u: {"scatter": rows.gram(*u)}, maps, by_level)
     return np.asarray(sums["scatter"])

@@ -12,8 +12,10 @@ from regadjust.engines.chunk import ArrayRows
 from regadjust.engines.memory import add_up
 from regadjust.engines.steps import Steps, together
 from regadjust.errors import RegadjustError
+from regadjust.estimation.differences import variance_of_differences
 from regadjust.estimation.means import ArmMeans
 from regadjust.estimation.metrics import Compliers, quantiles, ratios
+from regadjust.estimation.regression import Regression
 from regadjust.estimation.sandwich import Sandwich, Targets, Variance
 from regadjust.model.linear import Linear
 from regadjust.model.sample import Sample
@@ -21,6 +23,7 @@ from regadjust.model.skew import skew_of
 
 _MOST_SLOPE_DFS = 12
 _SMALL_SAMPLE = 2_000  # units; past this a slope's own degrees of freedom hardly matter
+_FEW_NUMBERS = 10_000  # rows x regressors; below this a cell's own basis costs more than it saves
 
 
 @dataclass(frozen=True)
@@ -40,26 +43,15 @@ class Prediction(NamedTuple):
     linear: Linear  # the same model by least squares, whose residuals are on the outcome's scale
 
 
-def estimate(linear: Linear, prediction: Prediction | None = None, *, skew: bool = True) -> Steps[Estimate]:
+def estimate(linear: Linear, prediction: Prediction | None = None) -> Steps[Estimate]:
     sample, regression = linear.sample, linear.regression
-    predicted = prediction or regression
-    arms, gradient = regression.arms, predicted.gradient
+    predicted, arms = prediction or regression, regression.arms
     pairs = list(combinations(range(arms), 2))
-    contrasts = [gradient[:, a] - gradient[:, b] if b else gradient[:, a] for b, a in pairs]
-    if sample.units <= _SMALL_SAMPLE:
-        tested = [position for position, (covariate, arm) in enumerate(linear.slopes) if covariate and arm]
-        contrasts += list(np.eye(len(gradient))[tested[:: len(tested) // _MOST_SLOPE_DFS + 1]])
-    targets = Targets(gradient, predicted.spread, np.array(contrasts).T)
-
-    # Bounding the df's last term is cheaper than summing it, and will do if there are many rows for each
-    # column.
-    columns = len(linear.names) + 4 * len(regression.alpha) ** 2 / sample.moments.n + 1
-    exact_df = sample.clustering is not None or columns > 8e-9 * float(sample.rows_per_arm.min()) ** 2
-    sweeps: list[Steps[Any]] = [_variance(linear, targets, exact_df)]
-    sweeps += [skew_of(prediction.linear if prediction else linear)] if skew else []
-    variance, *found = yield from together(sweeps)
-    if not variance.df_is_settled and not sample.moments_only:
-        variance = yield from _variance(linear, targets, True)
+    sweeps: list[Steps[Any]] = [
+        _variance(linear, predicted),
+        skew_of(prediction.linear if prediction else linear),
+    ]
+    variance, skew = yield from together(sweeps)
     # A marginal effect leans on the levels of its clusters, as an arm's mean does; the spread accounts for
     # those.
     if not (prediction and sample.clustering) and not variance.unseen[: len(pairs)].max() < 1e-5:
@@ -71,16 +63,16 @@ def estimate(linear: Linear, prediction: Prediction | None = None, *, skew: bool
     df = np.full((arms, arms), np.nan)
     for (a, b), value in zip(pairs, variance.df, strict=False):
         df[a, b] = df[b, a] = value
-    slope_df = variance.df[len(pairs) :] if len(contrasts) > len(pairs) else variance.df
+    slope_df = variance.df[len(pairs) :] if len(variance.df) > len(pairs) else variance.df
     given_x, population = _without_noise(linear, variance)
     means = metric_means(
         sample, ArmMeans(predicted.means.reshape(-1), given_x, population, df, variance.influence)
     )
     return Estimate(
         linear,
-        replace(means, skew=found[0]) if found else means,
+        replace(means, skew=skew) if skew else means,
         variance,
-        float(1 / np.mean(1 / slope_df)),
+        len(slope_df) / float((1 / slope_df).sum()),
     )
 
 
@@ -112,12 +104,33 @@ def metric_means(sample: Sample, means: ArmMeans) -> ArmMeans:
     return Compliers(means.value, means.sample, means.population, means.df, means.influence)
 
 
-def _variance(linear: Linear, targets: Targets, exact_df: bool) -> Steps[Variance]:
+def _variance(linear: Linear, predicted: Prediction | Regression) -> Steps[Variance]:
+    """With the degrees of freedom of each pair of arms, then of some interactions."""
+    sample, regression, gradient = linear.sample, linear.regression, predicted.gradient
+    arms = regression.arms
+    if len(linear.names) < arms and (sample.clustering or sample.block.weight or sample.level) is None:
+        residual = regression.residual.copy()
+        residual[:, :, 0] -= regression.alpha
+        return variance_of_differences(sample.moments, residual, regression.offset, arms, sample.se)
+    contrasts = [
+        gradient[:, a] - gradient[:, b] if b else gradient[:, a] for b, a in combinations(range(arms), 2)
+    ]
+    tested = [position for position, (covariate, arm) in enumerate(linear.slopes) if covariate and arm]
+    if tested and sample.units <= _SMALL_SAMPLE:
+        contrasts += list(np.eye(len(gradient))[tested[:: len(tested) // _MOST_SLOPE_DFS + 1]])
+    targets = Targets(gradient, predicted.spread, np.array(contrasts).T)
+
+    # Bounding the df's last term is cheaper than summing it, and will do if each column has many rows.
+    columns = len(linear.names) + 4 * len(regression.alpha) ** 2 / sample.moments.n + 1
+    exact_df = sample.clustering is not None or columns > 8e-9 * float(sample.rows_per_arm.min()) ** 2
+    variance = yield from _swept(linear, targets, exact_df)
+    if variance.df_is_settled or sample.moments_only:
+        return variance
+    return (yield from _swept(linear, targets, True))
+
+
+def _swept(linear: Linear, targets: Targets, exact_df: bool) -> Steps[Variance]:
     sample, clustering = linear.sample, linear.sample.clustering
-    arms_only = len(linear.names) < len(sample.design.arms)
-    from_moments = (arms_only or sample.moments_only) and (
-        clustering or sample.block.weight or sample.level
-    ) is None
     sandwich = Sandwich(
         linear.regression,
         targets,
@@ -125,8 +138,9 @@ def _variance(linear: Linear, targets: Targets, exact_df: bool) -> Steps[Varianc
         level=sample.level,
         level_leverage=not sample.grouping.levels_in_clusters,
         keep_influence=sample.keep_influence,
-        own_bases=clustering is None or clustering.nested,
-        exact_df=exact_df or (from_moments and arms_only),
+        own_bases=(clustering is None or clustering.nested)
+        and sample.moments.n * len(linear.names) > _FEW_NUMBERS,
+        exact_df=exact_df,
     )
     if clustering:
         (sums,) = yield [
@@ -148,8 +162,7 @@ def _variance(linear: Linear, targets: Targets, exact_df: bool) -> Steps[Varianc
             groups=sample.moments.weight.shape[1],
             code=sample.level,
         )
-        # With no regressor but the arm, every sum is a quadratic in z: the moments hold it already.
-        (sums,) = _on_stand_ins(linear, job) if from_moments else (yield [job])
+        (sums,) = _on_stand_ins(linear, job) if sample.moments_only else (yield [job])
     return sandwich.variance(sums, sample.units)
 
 
@@ -165,8 +178,8 @@ def _without_noise(linear: Linear, variance: Variance) -> list[Array]:
     """A variance that is only rounding error is zero, so that it never yields a p-value."""
     regression = linear.regression
     noise = np.abs(regression.residual).max(0) @ regression.moments.noise
-    floor = (
-        np.repeat(noise**2 / regression.moments.total_weight / regression.moments.n, regression.arms) * 100
+    floor = (noise**2 * (100 / regression.moments.total_weight / regression.moments.n)).repeat(
+        regression.arms
     )
-    real = [part.diagonal() > floor for part in (variance.sample, variance.population)]
-    return [variance.sample * np.outer(real[0], real[0]), variance.population * np.outer(real[1], real[1])]
+    parts = variance.sample, variance.population
+    return [part * (real := part.diagonal() > floor) * real[:, None] for part in parts]

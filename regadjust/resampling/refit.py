@@ -57,6 +57,7 @@ def with_arms(sample: Sample, arms: Array, family: str | None) -> ArmMeans | Non
 
     def steps() -> Steps[ArmMeans]:
         drawn = yield from sample_of(design, sample.model.as_bound(), sample.se, dummies_for=family)
+        drawn = replace(drawn, allow_for_skew=sample.allow_for_skew)
         return (yield from estimate_of(drawn, drawn.model, family)).means
 
     means = run(engine, attempt(steps()))

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from regadjust.arrays import Array
 from regadjust.data.column import Column, Kind
+from regadjust.data.labels import Distinct
 from regadjust.data.tables import from_arrow
 from regadjust.engines.base import Census, ClusterJob, Clusters, Job, Sums
 from regadjust.engines.expr import ONE, Expr, apply, column, constant, isnan, where
@@ -38,6 +39,7 @@ class _Query:
     codes: dict[Expr, int] = field(default_factory=dict)
     summands: dict[Expr, int] = field(default_factory=dict)
     jobs: list[tuple[int, Job, dict[str, Request]]] = field(default_factory=list)
+    probes: list[Probe] = field(default_factory=list)
 
     def slots(self, summands: Array) -> Array:
         slots = [self.summands.setdefault(summand, len(self.summands)) for summand in summands.flat]
@@ -83,7 +85,7 @@ class QueryEngine(RemoteEngine):
             self.in_memory(f"telling over {MAX_LABELS:,} labels of {columns_of([source])[0]!r} apart")
         return self.cache["position", source]  # type: ignore[no-any-return]
 
-    def tally(self, source: Expr) -> tuple[Any, Array]:
+    def tally(self, source: Expr) -> Distinct:
         def query() -> Any:
             if source.op == "column":
                 label = self._database.label_and_number(source.args[0], 0)[0]
@@ -96,19 +98,17 @@ class QueryEngine(RemoteEngine):
         require_few(source, len(found))
         values, counts = found["c0"], found["rows"].to_numpy()
         self._watch.count(int(counts.sum()))
+        distinct = merged(values, counts)
         if len(found) <= MAX_LABELS:
             codes = Column("", from_arrow(values)).coded[0]
             spelt = dict(zip(codes.tolist(), found["label"].to_pylist(), strict=True))
-            distinct, labels = merged(values, counts), [spelt[code] for code in sorted(spelt) if code >= 0]
+            labels = [spelt[code] for code in sorted(spelt) if code >= 0]
             self.cache["position", source] = position(source, labels)
             probe = Probe(columns_of([source])[0], self.cache["position", source])
             self._watch.expect(probe, [*distinct.counts, distinct.missing])
-        return values, counts
+        return distinct
 
-    def census(self, ids: Expr, group: Expr, size: int, where: Expr | None) -> Census:
-        key = ("census", ids, group, size, where)
-        if key in self.cache:
-            return self.cache[key]  # type: ignore[no-any-return]
+    def take_census(self, ids: Expr, group: Expr, size: int, where: Expr | None) -> Census:
         analysed = ONE if where is None else apply("where", where, 1, 0)
 
         def query() -> Any:
@@ -134,10 +134,9 @@ class QueryEngine(RemoteEngine):
         if size:
             per_group[present["part"].to_numpy(dtype=int)] = present["pairs"]
         stray = next(iter(present["stray"].dropna()), None)
-        self.cache[key] = Census(
+        return Census(
             round(present["share"].sum()), round(present["n"].sum()), per_group, round(missing), stray
         )
-        return self.cache[key]  # type: ignore[no-any-return]
 
     def sweep(self, jobs: Sequence[Job]) -> list[Sums]:
         queries: list[_Query] = []
@@ -169,7 +168,8 @@ class QueryEngine(RemoteEngine):
         own = _Query(*((constant(0), 1) if crossing else (job.block.cell, job.block.cells)), cluster)
         codes = {request.code: request.size for request in requests.values() if request.code}
         summands = [summand for request in requests.values() for summand in request.summands.flat]
-        summands += [summand for probe in self._probes(job.reads) for summand in probe.summands]
+        probes = self._probes(job.reads)
+        summands += [summand for probe in probes for summand in probe.summands]
 
         def fits(query: _Query) -> bool:
             groups = np.prod([query.cells, *(query.codes | codes).values()], dtype=float)
@@ -185,6 +185,7 @@ class QueryEngine(RemoteEngine):
         if query is own:
             queries.append(own)
         query.codes |= codes
+        query.probes += probes
         query.slots(np.fromiter(summands, dtype=object))
         query.jobs.append((at, job, requests))
 
@@ -203,7 +204,7 @@ class QueryEngine(RemoteEngine):
         return probes
 
     def _run(self, query: _Query) -> Iterator[list[Part]]:
-        probes = list(dict.fromkeys(probe for _, job, _ in query.jobs for probe in self._probes(job.reads)))
+        probes = list(dict.fromkeys(query.probes))
         watched = query.slots(np.array([probe.summands for probe in probes], dtype=object).reshape(-1, 3))
         ones, not_a_number = query.slots(np.array([ONE, constant(np.nan)]))
         keys = [query.cell, *([_label(query.cluster)] if query.cluster else query.codes)]

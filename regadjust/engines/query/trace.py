@@ -85,6 +85,9 @@ class TracedRows(Rows):
         left, right = self.masked(left)[:, 0], self.masked(right)[:, 0]
         return Request(_each(times, left[np.minimum(rows, columns)], right[np.maximum(rows, columns)]))
 
+    def grams(self, weights: Array, values: Array) -> Request:
+        return Request(np.array([self.gram(values * weight, values).summands for weight in weights]))
+
     def dots(self, left: Array, right: Array) -> Request:
         return self.sums(_each(times, left, right))
 

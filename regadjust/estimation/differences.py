@@ -1,0 +1,75 @@
+"""What the sandwich comes to when the arms are the only regressors, as in CUPED: a row's leverage is 1/n.
+
+With independent rows of equal weight the moments hold all that it needs, so there is no second sweep.
+"""
+
+from itertools import combinations
+
+import numpy as np
+
+from regadjust.arrays import Array
+from regadjust.estimation.means import ArmMeans
+from regadjust.estimation.moments import Moments
+from regadjust.estimation.sandwich import POWER, Variance
+
+
+def raw_means(moments: Moments, outcome: Array, se: str) -> ArmMeans:
+    """Plain arm means, from moments with one cell for each arm."""
+    n, roots = moments.count[:, 0], moments.root @ outcome.T
+    to_effects = _to_effects(len(n))
+    means = to_effects @ (moments.mean[:, 0] + moments.shift) @ outcome.T
+    covariance = _of_levels(to_effects, roots.mT @ roots, n, se)
+    return ArmMeans(means.T.reshape(-1), covariance, covariance, np.full((len(n), len(n)), np.nan))
+
+
+def variance_of_differences(moments: Moments, residual: Array, offset: Array, arms: int, se: str) -> Variance:
+    """`residual` and `offset` are each cell's maps of z. The offset is the spread of the control mean."""
+    m, n = residual.shape[1], moments.count.reshape(-1, arms).sum(0)
+    total = moments.n
+    half = np.concatenate([moments.root, moments.mean * np.sqrt(moments.weight)[..., None]], axis=1)
+    half = half @ np.concatenate([residual, offset / total], axis=1).mT
+    products = (half.mT @ half).reshape(-1, arms, 2 * m, 2 * m).sum(0)
+
+    # [control mean, effects, mean outcome] from the arms' means
+    mixes = np.concatenate([_to_effects(arms), n[None] / total])
+    joint = _of_levels(mixes, products[:, :m, :m], n, se).reshape(m, arms + 1, m, arms + 1)
+    coefficients, sample = joint[:, 1:, :, 1:], joint[:, :-1, :, :-1]
+    finite = total / (total - 1)
+    population = sample.copy()
+    population[:, 0, :, 0] += finite * products[:, m:, m:].sum(0)
+    if se != "classical":
+        cross = np.einsum("ba,aij->ibj", mixes[:-1] * (_scale(n, se) * finite**0.5), products[:, :m, m:])
+        population[..., 0] += cross
+        population[:, 0] += cross.transpose(2, 0, 1)
+
+    pairs = list(combinations(n.tolist(), 2))
+    df = [
+        (1 / a + 1 / b) ** 2 / (1 / a**2 / (a - 1) + 1 / b**2 / (b - 1)) if se == "HC2" else total - arms
+        for a, b in pairs
+    ]
+    coefficients, sample, population = (
+        part.reshape(m * arms, -1) for part in (coefficients, sample, population)
+    )
+    return Variance(coefficients, sample, population, np.array(df), np.zeros(len(pairs)), True, None)
+
+
+def _to_effects(arms: int) -> Array:
+    to_effects = np.eye(arms)
+    to_effects[1:, 0] = -1
+    return to_effects
+
+
+def _scale(n: Array, se: str) -> Array:
+    """The factor on a residual in its arm's mean."""
+    total = n.sum()
+    factor = total / (total - len(n)) if se in ("HC1", "classical") else 1.0
+    return np.asarray(factor**0.5 / n / (1 - 1 / n) ** POWER.get(se[-1], 0))
+
+
+def _of_levels(mixes: Array, scatter: Array, n: Array, se: str) -> Array:
+    """The covariance of mixes of the arms' means, outcome by outcome, from each arm's residual scatter."""
+    if se == "classical":
+        scatter = scatter.sum(0) * (n / n.sum())[:, None, None]
+    scaled = mixes * _scale(n, se)
+    covariance = np.einsum("aij,ba,ca->ibjc", scatter, scaled, scaled)
+    return np.asarray(covariance.reshape(len(mixes) * scatter.shape[1], -1))
