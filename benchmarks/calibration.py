@@ -8,6 +8,7 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the worker processes fill the cores
 
 import argparse
+import gc
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -27,8 +28,6 @@ FORMULAS = {
     "quantile": f"quantile(y, {QUANTILE}) ~ t + x",
     "complier": "y_took ~ [took ~ t] + x",
 }
-# Each batch shares its draws. The cheap ones come first, so that a run cut short has most of the table.
-BATCHES = (COMPARED, ("quantile",), ("ratio", "complier"), ("glm",), ("folds", "cupac"))
 BOUNDS = ("estimate", "conf_low", "conf_high", "lift_low", "lift_high")
 
 
@@ -119,7 +118,7 @@ def cells(scenario, names, draws, analyse=ours):
 
 def grid(tasks, path):
     rows = []
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(initializer=gc.freeze) as pool:
         for found in tqdm(pool.map(cells, *zip(*tasks, strict=True)), total=len(tasks)):
             rows += found
             pd.DataFrame(rows).round(4).to_csv(path, index=False)
@@ -159,14 +158,13 @@ def main():
     parser.add_argument("--peers", action="store_true", help="run the peers, in place of regadjust")
     parser.add_argument("--output", default="calibration.csv")
     options = parser.parse_args()
-    known = {*COMPARED, *FORMULAS}
-    chosen, levels = set(options.only) & known or known, set(options.only) - known
+    known = (*COMPARED, *FORMULAS)
+    chosen, levels = set(options.only).intersection(known) or known, set(options.only).difference(known)
     tasks = [
         (scenario, names, options.draws, ours)
-        for batch in BATCHES
-        for scenario in sorted(SCENARIOS, key=lambda scenario: scenario.size != "small")
+        for scenario in SCENARIOS
         if levels <= set(scenario)
-        and (names := [name for name in batch if name in chosen and applies(name, scenario)])
+        and (names := [name for name in known if name in chosen and applies(name, scenario)])
     ]
     table = grid(list(peer_tasks(options.draws)) if options.peers else tasks, options.output)
     print(summary(table).round(3).to_string())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from regadjust.arrays import Array
 from regadjust.errors import RegadjustError
@@ -82,9 +83,9 @@ class Distribution:
     def quantile(self, q: float) -> float:
         """The mean value over one rank, which without weights is NumPy's default quantile."""
         start = min(max(q, 0), 1) * (self.ends[-1] - 1)
-        first, last = self.ends.searchsorted([start, start + 1]).clip(0, len(self.ends) - 1)
-        shares = np.diff(self.ends[first : last + 1].clip(start, start + 1), prepend=start)
-        return float(self.values[first] + shares @ (self.values[first : last + 1] - self.values[first]))
+        first, last = self.ends[:-1].searchsorted([start, start + 1])
+        values = self.values[first : last + 1]
+        return float(values[0] + (values[1:] - values[:-1]).dot(start + 1 - self.ends[first:last]))
 
     def cut(self, q: float) -> tuple[float, float]:
         """The value c whose share of rows at or below it is nearest q, but is neither none nor all; and that
@@ -97,19 +98,30 @@ class Distribution:
         return float(self.values[row]), float(self.ends[row] / self.ends[-1])
 
     def slope(self, q: float, error: float) -> float:
-        """Woodruff's: the rise of the quantile across its rank's interval. Ties make a step, so take the
-        steeper side.
-        """
+        """The rise of the quantile across a window of ranks. Ties make a step, so take the steeper side."""
         if not error > 0:
             return 0.0
-        low, middle, high = (self.quantile(q + side * _WINDOW * error) for side in (-1, 0, 1))
+        reach = _WINDOW * error
+        if self._is_tied(q, reach):
+            return float(np.diff([self.quantile(q + side * reach) for side in (-1, 0, 1)]).max()) / reach
+        if reach < (wider := _hall_sheather(q, error)) and not self._is_tied(q, wider):
+            reach = wider
+        return (self.quantile(q + reach) - self.quantile(q - reach)) / (2 * reach)
+
+    def _is_tied(self, q: float, reach: float) -> bool:
+        low, high = self.quantile(q - reach), self.quantile(q + reach)
         window = self.values[self.values.searchsorted(low, "left") : self.values.searchsorted(high, "right")]
-        ranks = 2 * _WINDOW * error * self.ends[-1]
-        tied = (
-            np.count_nonzero(np.diff(window)) + 1
-            < max(ranks, len(window) * self.ends[-1] / len(self.values)) / 4
-        )
-        return (max(middle - low, high - middle) if tied else (high - low) / 2) / (_WINDOW * error)
+        rows = self.ends[-1] * max(2 * reach, len(window) / len(self.values))
+        return bool(np.count_nonzero(np.diff(window)) + 1 < rows / 4)
+
+
+def _hall_sheather(q: float, error: float) -> float:
+    """The half-width in ranks that best serves coverage. Woodruff's holds too few rows for a steady slope."""
+    if not 0 < q < 1:
+        return 0.0
+    z, n = float(special.ndtri(q)), q * (1 - q) / error**2
+    density = math.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
+    return min(math.cbrt(_WINDOW**2 * 1.5 * density**2 / (2 * z**2 + 1) / n), q, 1 - q)
 
 
 def quantiles(shares: ArmMeans, arms: Sequence[Distribution], q: float) -> ArmMeans:

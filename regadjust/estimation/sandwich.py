@@ -21,6 +21,7 @@ CLUSTER_ERRORS = ("CR0", "CR1", "CR2", "CR3")
 POWER = {"2": 0.5, "3": 1.0}
 _NO_SLACK = 1e-9  # 1 - leverage below this is zero: the fit passes through the row
 _SERIES_BELOW = 0.05
+_FEW_ENTRIES = 300  # up to here, eigenvalues are quicker than a series
 
 
 @dataclass(frozen=True)
@@ -293,7 +294,7 @@ def inverse_power(S: Array, vectors: Array, power: float) -> tuple[Array, Array]
     The traces of S add up to p, so all but a few clusters take the binomial series and no eigenvalues.
     """
     trace = np.einsum("gii->g", S)
-    large = trace > _SERIES_BELOW
+    large = trace > (_SERIES_BELOW if len(S) * len(S[0]) ** 2 > _FEW_ENTRIES else -1)
     result, lost = vectors.copy("K"), np.zeros(vectors.shape[2])
     term = vectors
     for order in range(1, math.ceil(math.log(1e-12) / math.log(trace[~large].max(initial=1e-13)))):

@@ -1,6 +1,7 @@
 """Reproducible folds that split the randomised units."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -50,6 +51,7 @@ def assign_folds(design: Design, rows: Expr | None, folds: int, values: Sequence
     return assigned
 
 
+@lru_cache(maxsize=8)
 def _dealt(units: int, folds: int) -> Array:
     # RandomState's stream is frozen, so folds stay the same in every NumPy release.
     return (np.random.RandomState(0).permutation(units) % folds).astype(np.int8)

@@ -69,8 +69,9 @@ def predictions(
 def _out_of_fold(model: Any, table: pd.DataFrame, y: Array, fold: Array, place: str) -> Array:
     predicted = np.empty(len(y))
     order = np.lexsort([y, fold])  # learners that subsample see the rows in one order
+    features = table.iloc if hasattr(model, "steps") else table.to_numpy()  # a pipeline may use the names
     for held_out in progress(np.unique(fold), f"Fitting {place}"):
-        learner, training = copy.deepcopy(model), order[fold[order] != held_out]
+        learner, training, rest = copy.deepcopy(model), order[fold[order] != held_out], fold == held_out
         if hasattr(learner, "get_params"):
             unseeded = [
                 name
@@ -79,10 +80,8 @@ def _out_of_fold(model: Any, table: pd.DataFrame, y: Array, fold: Array, place: 
             ]
             if unseeded:
                 learner.set_params(**dict.fromkeys(unseeded, 0))
-        names = hasattr(model, "steps")
-        learner.fit(table.iloc[training] if names else table.to_numpy()[training], y[training])
-        rest = table[fold == held_out]
-        predicted[fold == held_out] = np.ravel(learner.predict(rest if names else rest.to_numpy()))
+        learner.fit(features[training], y[training])
+        predicted[rest] = np.ravel(learner.predict(features[rest]))
     return predicted
 
 
