@@ -24,6 +24,11 @@ def exact_coefficients(X, y):
     return system[:, -1].astype(float)
 
 
+def residual_squares(X, y):
+    X, beta, y = (np.vectorize(Fraction)(part) for part in (X, exact_coefficients(X, y), y))
+    return float(((y - X @ beta) ** 2).sum())
+
+
 def problems():
     rng = np.random.default_rng(0)
     longley = sm.datasets.longley.load_pandas()
@@ -62,3 +67,16 @@ def test_an_outcome_far_from_zero_keeps_its_digits():
         ra.Experiment(data.assign(y=data.y + by), treatment="t").fit("y ~ t * x").effects for by in (0, 1e12)
     )
     np.testing.assert_allclose(far[["estimate", "std_error"]], near[["estimate", "std_error"]], rtol=1e-12)
+
+
+def test_a_near_perfect_line_keeps_the_digits_of_its_error():
+    """As in NIST's Norris set, the residuals are a thousandth of the outcome's spread."""
+    rng = np.random.default_rng(0)
+    t, x = np.arange(36) % 2, rng.uniform(0, 1000, 36).round(1)
+    y = (x + rng.normal(0, 0.3, 36)).round(1)
+    design = np.c_[np.ones(36), t, x]
+    error = np.sqrt(residual_squares(design, y) / 33 / residual_squares(design[:, :2], x))
+    fit = ra.Experiment(pd.DataFrame({"t": t, "x": x, "y": y}), treatment="t").fit(
+        "y ~ t + x", se="classical"
+    )
+    assert fit.coefficients.std_error[2] == pytest.approx(error, rel=2e-15, abs=0)

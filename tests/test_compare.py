@@ -35,9 +35,11 @@ def test_four_methods_share_two_sweeps(monkeypatch):
     monkeypatch.setattr(
         MemoryEngine, "sweep", lambda engine, jobs: sweeps.append(len(jobs)) or sweep(engine, jobs)
     )
-    ra.Experiment(trial(), treatment="t").compare("y ~ t + x + z + g")
-    assert len(sweeps) == 2
-    assert sweeps[0] == 1
+    experiment = ra.Experiment(trial(), treatment="t")
+    experiment.compare("y ~ t + x + z + g", se="HC2")
+    assert sweeps == [1, 3]  # the moments; then ANCOVA's scores, Lin's, and the bins of the plots
+    experiment.compare("y ~ t + x + z + g")
+    assert sweeps[2:] == [1, 7]  # and each method's skew
 
 
 def test_shrinkage_is_one_minus_r_squared_and_is_explained():

@@ -261,3 +261,15 @@ def test_skewed_revenue_in_a_small_arm():
     effect = 0.5 * 0.15 * np.exp(3.5)
     assert coverage(analyse("HC2"), 500, effect) < 0.9 < 0.935 < coverage(analyse(None), 500, effect)
     assert coverage(analyse(None), 500, 0.5, ("lift_low", "lift_high")) > 0.935
+
+
+def test_a_ratio_with_a_few_buyers_in_an_arm():
+    def draw(rng):
+        t = np.arange(1000) < 100
+        bought = rng.random(1000) < 0.08
+        bought[:2] = True
+        spent = bought * rng.normal(30 + 5 * t, 8)
+        data = pd.DataFrame({"t": t, "spent": spent, "bought": bought})
+        return ra.Experiment(data, treatment="t").fit("ratio(spent, bought) ~ t")
+
+    assert 0.935 < coverage(draw, 1000, 5) < 0.975

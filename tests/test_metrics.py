@@ -34,6 +34,10 @@ def test_a_ratio_is_the_ratio_of_two_adjusted_means(terms, cluster):
     top, bottom = adjust(DATA.clicks), adjust(DATA.views)
     ratio = top.means / bottom.means
     influence = (top.influence - ratio[:, None] * bottom.influence) / bottom.means[:, None]
+    for arm, rows in DATA.assign(one=1).groupby("t"):
+        units = rows[["one", "views"]]
+        plain, by_share = 1 - ((units / units.sum()) ** 2).sum()
+        influence[arm] *= np.sqrt(max(plain / by_share, 1))
     experiment = ra.Experiment(DATA, treatment="t", cluster=cluster)
     want = {
         "estimate": ratio[1] - ratio[0],
@@ -46,6 +50,34 @@ def test_a_ratio_is_the_ratio_of_two_adjusted_means(terms, cluster):
         experiment.compare("ratio(clicks, views) ~ t + ratio(x, z)").effects.set_index("method").loc[method],
         want,
     )
+
+
+@pytest.mark.parametrize("se", ["HC2", "HC3"])
+def test_spend_per_buyer_is_the_mean_among_buyers(se):
+    data = DATA.assign(buyer=1 * (DATA.z > 4)).assign(spent=lambda d: d.buyer * d.y)
+    buyers = data[data.buyer == 1]
+    assert 10 < len(buyers) < 100
+    fit = ra.Experiment(data, treatment="t").fit("ratio(spent, buyer) ~ t", se=se)
+    want = dense.fit(buyers.y, buyers.t, se=se)
+    np.testing.assert_allclose(fit.means.std_error, np.sqrt(want.population.diagonal()))
+    if se == "HC2":
+        assert_row(first(fit), want.contrast(1, 0))
+
+
+def test_spend_per_buying_shop_is_the_mean_among_those_shops():
+    data = DATA.assign(row=DATA.groupby("shop").cumcount()).query("row < 4")
+    data = data.assign(buyer=1 * (data.shop < 9)).assign(spent=lambda d: d.buyer * d.shop_y)
+    buyers = data[data.buyer == 1]
+    fit = ra.Experiment(data, treatment="shop_t", unit="shop").fit("ratio(spent, buyer) ~ shop_t")
+    assert_row(
+        first(fit), dense.fit(buyers.shop_y, buyers.shop_t, se="CR2", cluster=buyers.shop).contrast(1, 0)
+    )
+
+
+def test_a_denominator_in_one_unit_is_refused():
+    data = DATA.assign(orders=np.where(DATA.t == 1, DATA.index == DATA.t.idxmax(), 1))
+    with pytest.raises(ra.RegadjustError, match="arm 1 the total of 'orders' rests on one unit"):
+        ra.Experiment(data, treatment="t").fit("ratio(y, orders) ~ t")
 
 
 def test_a_ratio_over_a_constant_is_a_mean():

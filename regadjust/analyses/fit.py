@@ -25,8 +25,9 @@ from regadjust.model.design import Design
 from regadjust.model.diagnostics import free_checks
 from regadjust.model.estimators import estimate_of, point_estimate, unadjusted_estimate
 from regadjust.model.grouping import units_by_level
+from regadjust.model.metrics import effective_units, metric_means
 from regadjust.model.sample import Sample, prepare
-from regadjust.model.scores import Estimate, metric_means
+from regadjust.model.scores import Estimate
 from regadjust.model.values import Labels
 
 
@@ -181,9 +182,8 @@ def fit_sample(sample: Sample, question: Question) -> Steps[tuple[Fit, Estimate]
         unadjusted = adjusted.means
     elif sample.is_plain and not model.absorbed:
         adjusted = yield from estimate_of(sample, model, question.family)
-        unadjusted = metric_means(
-            sample, raw_means(sample.moments, sample.maps(list(model.outcomes.values())), sample.se)
-        )
+        raw = raw_means(sample.moments, sample.maps(list(model.outcomes.values())), sample.se)
+        unadjusted = metric_means(sample, raw, (yield from effective_units(sample)))
     else:
         adjusted, yardstick = yield from together(
             [

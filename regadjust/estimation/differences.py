@@ -26,9 +26,8 @@ def variance_of_differences(moments: Moments, residual: Array, offset: Array, ar
     """`residual` and `offset` are each cell's maps of z. The offset is the spread of the control mean."""
     m, n = residual.shape[1], moments.count.reshape(-1, arms).sum(0)
     total = moments.n
-    half = np.concatenate([moments.root, moments.mean * np.sqrt(moments.weight)[..., None]], axis=1)
-    half = half @ np.concatenate([residual, offset / total], axis=1).mT
-    products = (half.mT @ half).reshape(-1, arms, 2 * m, 2 * m).sum(0)
+    products = moments.products(np.concatenate([residual, offset / total], axis=1))
+    products = products.reshape(-1, arms, 2 * m, 2 * m).sum(0)
 
     # [control mean, effects, mean outcome] from the arms' means
     mixes = np.concatenate([_to_effects(arms), n[None] / total])
@@ -42,15 +41,18 @@ def variance_of_differences(moments: Moments, residual: Array, offset: Array, ar
         population[..., 0] += cross
         population[:, 0] += cross.transpose(2, 0, 1)
 
-    pairs = list(combinations(n.tolist(), 2))
-    df = [
-        (1 / a + 1 / b) ** 2 / (1 / a**2 / (a - 1) + 1 / b**2 / (b - 1)) if se == "HC2" else total - arms
-        for a, b in pairs
-    ]
+    pairs = tuple(zip(*combinations(range(arms), 2), strict=True))
+    df = df_of_differences(n)[pairs] if se == "HC2" else np.full(len(pairs[0]), total - arms, dtype=float)
     coefficients, sample, population = (
         part.reshape(m * arms, -1) for part in (coefficients, sample, population)
     )
-    return Variance(coefficients, sample, population, np.array(df), np.zeros(len(pairs)), True, None)
+    return Variance(coefficients, sample, population, df, np.zeros(len(df)), True, None)
+
+
+def df_of_differences(n: Array) -> Array:
+    """(arms, arms): Satterthwaite's, for means of n units."""
+    share, doubt = 1 / n, 1 / n**2 / (n - 1)
+    return np.asarray((share + share[:, None]) ** 2 / (doubt + doubt[:, None]))
 
 
 def _to_effects(arms: int) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,27 @@ from scipy import special
 
 from regadjust.arrays import Array
 from regadjust.errors import RegadjustError
+from regadjust.estimation.differences import df_of_differences
 from regadjust.estimation.means import ArmMeans, Question, fieller
 
 _WINDOW = 1.959964  # standard errors on each side of a quantile's rank
 
 
-def ratios(means: ArmMeans) -> ArmMeans:
-    """Each arm's ratio of its two adjusted means, linearised at that arm's own values."""
+def ratios(means: ArmMeans, units: Array | None, power: float) -> ArmMeans:
+    """Each arm's ratio of its two adjusted means, linearised at that arm's own values.
+
+    `units` is each arm's effective number of units, plainly and by their share of the denominator. A unit's
+    leverage on a ratio is that share, so the second count takes the place of the first.
+    """
     levels = means.to_levels
     top, bottom = means.value.reshape(2, -1) @ levels.T
     by_arm = np.concatenate([levels / bottom[:, None], -levels * (top / bottom**2)[:, None]], axis=1)
+    if units is not None:
+        plain, by_share = units[0], units.min(0)
+        by_arm *= (((1 - 1 / plain) / (1 - 1 / by_share)) ** power)[:, None]
+        if power == 0.5:
+            added = 1 / df_of_differences(by_share) - 1 / df_of_differences(plain)
+            means = replace(means, df=1 / (1 / means.df + np.maximum(added, 0)))
     return means.mapped(means.to_effects @ (top / bottom), means.to_effects @ by_arm)
 
 

@@ -45,6 +45,11 @@ class Moments:
         """(c, K, K): the weighted cross-products of z."""
         return np.asarray(self.root.mT @ self.root + (self.mean * self.weight[..., None]).mT @ self.mean)
 
+    def products(self, maps: Array) -> Array:
+        """The `gram` of these maps of z. It loses no digits where they cancel."""
+        half = np.concatenate([self.root, self.mean * np.sqrt(self.weight)[..., None]], axis=1) @ maps.mT
+        return np.asarray(half.mT @ half)
+
     @cached_property
     def squares(self) -> Array:
         """The weighted sum of squares of each column of z."""

@@ -9,8 +9,9 @@ from regadjust.estimation.means import ArmMeans
 from regadjust.model.binding import Model
 from regadjust.model.glm import estimate_glm
 from regadjust.model.linear import solve_model
+from regadjust.model.metrics import metric_means
 from regadjust.model.sample import Sample, sample_of
-from regadjust.model.scores import Estimate, estimate, metric_means
+from regadjust.model.scores import Estimate, estimate
 
 
 def estimate_of(sample: Sample, model: Model, family: str | None = None) -> Steps[Estimate]:

@@ -27,13 +27,8 @@ def polished(sample: Sample, regression: Regression) -> Regression:
     if (
         not isinstance(engine, MemoryEngine)
         or len(solution.level_weight) > 1
-        or len(solution.beta) < regression.arms + 1
-    ):
-        return regression
-    lengths = np.sqrt(np.abs(regression.x).max(0) @ moments.squares)
-    if (
-        engine.rows * len(solution.beta) > _MOST_NUMBERS
-        or (lengths @ np.abs(solution.r_inverse)).max() < _CONDITION
+        or not regression.arms - 1 < len(solution.beta) <= _MOST_NUMBERS / engine.rows
+        or not _loses_digits(regression)
     ):
         return regression
 
@@ -57,11 +52,22 @@ def polished(sample: Sample, regression: Regression) -> Regression:
     beta = solution.beta.astype(np.longdouble)
     for _ in range(3):
         beta += solution.r_inverse @ (solution.r_inverse.T @ ((x * w) @ (y - beta.T @ x).T))
+    residuals = y - beta.T @ x
+    scatter = ((residuals * w) @ residuals.T).astype(float)
     intercept = (
         y_mean + regression.outcome @ moments.shift - (x_mean + regression.under[0] @ moments.shift) @ beta
     )
     return replace(
         regression,
-        solution=replace(solution, beta=beta.astype(float)),
+        solution=replace(solution, beta=beta.astype(float), residual_scatter=scatter),
         polished_intercept=intercept.astype(float),
     )
+
+
+def _loses_digits(regression: Regression) -> bool:
+    """Whether a regressor is nearly made up of the others, or the outcome of the regressors."""
+    solution, squares = regression.solution, regression.moments.squares
+    if (regression.outcome.dot(squares) > _CONDITION**2 * solution.residual_scatter.diagonal()).any():
+        return True
+    lengths = np.sqrt(np.abs(regression.x).max(0).dot(squares))
+    return bool(lengths.dot(np.abs(solution.r_inverse)).max() > _CONDITION)

@@ -48,11 +48,8 @@ def over_units(
 
 def unit_scatter(sample: Sample, maps: Array | None = None, by_level: Array | None = None) -> Steps[Array]:
     """(cells, K, K): the cross-products of `over_units`' u."""
-    if (
-        maps is None
-        and sample.block.weight is None
-        and not randomised_unit(sample.design, sample.block.where)
-    ):
-        return sample.moments.gram
+    single = sample.block.weight is None and not randomised_unit(sample.design, sample.block.where)
+    if single and (by_level is None or sample.level is None):
+        return sample.moments.gram if maps is None else sample.moments.products(maps)
     sums = yield from over_units(sample, lambda rows, *u: {"scatter": rows.gram(*u)}, maps, by_level)
     return np.asarray(sums["scatter"])

@@ -14,11 +14,10 @@ from regadjust.engines.steps import Steps, together
 from regadjust.errors import RegadjustError
 from regadjust.estimation.differences import variance_of_differences
 from regadjust.estimation.means import ArmMeans
-from regadjust.estimation.metrics import Compliers, quantiles, ratios
 from regadjust.estimation.regression import Regression
 from regadjust.estimation.sandwich import Sandwich, Targets, Variance
 from regadjust.model.linear import Linear
-from regadjust.model.sample import Sample
+from regadjust.model.metrics import effective_units, metric_means
 from regadjust.model.skew import skew_of
 
 _MOST_SLOPE_DFS = 12
@@ -50,8 +49,9 @@ def estimate(linear: Linear, prediction: Prediction | None = None) -> Steps[Esti
     sweeps: list[Steps[Any]] = [
         _variance(linear, predicted),
         skew_of(prediction.linear if prediction else linear),
+        effective_units(sample),
     ]
-    variance, skew = yield from together(sweeps)
+    variance, skew, units = yield from together(sweeps)
     # A marginal effect leans on the levels of its clusters, as an arm's mean does; the spread accounts for
     # those.
     if not (prediction and sample.clustering) and not variance.unseen[: len(pairs)].max() < 1e-5:
@@ -65,43 +65,14 @@ def estimate(linear: Linear, prediction: Prediction | None = None) -> Steps[Esti
         df[a, b] = df[b, a] = value
     slope_df = variance.df[len(pairs) :] if len(variance.df) > len(pairs) else variance.df
     given_x, population = _without_noise(linear, variance)
-    means = metric_means(
-        sample, ArmMeans(predicted.means.reshape(-1), given_x, population, df, variance.influence)
-    )
+    means = ArmMeans(predicted.means.reshape(-1), given_x, population, df, variance.influence)
+    means = metric_means(sample, means, units)
     return Estimate(
         linear,
         replace(means, skew=skew) if skew else means,
         variance,
         len(slope_df) / float((1 / slope_df).sum()),
     )
-
-
-def metric_means(sample: Sample, means: ArmMeans) -> ArmMeans:
-    """From the means of the regression's outcomes to those of the metric."""
-    kind, names, arms = sample.model.kind, list(sample.model.outcomes), sample.design.arms
-    if kind == "quantile":
-        return quantiles(means, sample.distributions, sample.model.q)
-    if kind == "mean":
-        return means
-    second = means.value[means.arms :]
-    size = np.sqrt(sample.moments.variance[sample.position[sample.model.outcomes[names[1]]]])
-    if kind == "ratio":
-        totals = sample.by_arm(
-            sample.moments.cell_total + np.outer(sample.moments.weight.sum(1), sample.moments.shift)
-        )
-        raw = totals[:, sample.position[sample.model.outcomes[names[1]]]] / totals[:, 0]
-        if (zero := (np.abs(raw) <= 1e-12 * size) | (raw * (means.to_levels @ second) <= 0)).any():
-            raise RegadjustError(
-                f"The denominator {names[1]!r} is at or near zero in arm {arms[int(zero.argmax())]!r}, so "
-                f"there is no ratio. Analyse {names[0]!r} alone."
-            )
-        return ratios(means)
-    if (same := np.abs(second[1:]) <= 1e-12 * size).any():
-        raise RegadjustError(
-            f"Arm {arms[int(same.argmax()) + 1]!r} does not change {names[1]!r} at all, so there are no "
-            "compliers. Fit the outcome on the treatment."
-        )
-    return Compliers(means.value, means.sample, means.population, means.df, means.influence)
 
 
 def _variance(linear: Linear, predicted: Prediction | Regression) -> Steps[Variance]:
