@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 _HARMLESS = 0.1  # an estimate this skewed costs a 95% t interval a quarter of a point
 _MOST = 100  # the skewness of one unit's residual that is reckoned with
-_UNSEEN = 2.5  # an arm that misses its tail shows too little skew, so its own counts this many times,
-_PLAINLY_SEEN = 0.75  # until its mean is this skewed, which takes a value from the tail
+_UNSEEN = 2.5  # the most that an arm's own skew is multiplied by
+_TAIL_SEEN = 0.75  # a mean this skewed has a value from the tail in it already
 
 
 class Lean(NamedTuple):
@@ -45,15 +45,21 @@ class Skew(NamedTuple):
         """
         slopes = [sum(self.third) / sum(self.second) * (1 / self.units[a] - 1 / self.units[b])]
         noisier, quieter = (a, b) if self.variance[a] > self.variance[b] else (b, a)
-        if self.second[noisier] > 0:
-            own = self.third[noisier] / self.second[noisier] / self.units[noisier]
-            if self.has_tail and own:
-                own *= min(max(_PLAINLY_SEEN * math.sqrt(self.variance[noisier]) / abs(own), 1), _UNSEEN)
-            own *= _dominance(self.variance[quieter], self.variance[noisier]) * (1 if noisier == a else -1)
-            slopes += [own] if own * effect > 0 else []
+        own = self._own_slope(noisier) * _dominance(self.variance[quieter], self.variance[noisier])
+        own *= 1 if noisier == a else -1
+        slopes += [own] if own * effect > 0 else []
         harmless = _HARMLESS * error
         sides = -min(slopes), max(slopes)
         return Lean(*(side - harmless**2 / side if side > harmless else 0.0 for side in sides))
+
+    def _own_slope(self, arm: int) -> float:
+        """An arm that misses its tail shows too little skew, so a plain skew counts for more than it shows."""
+        units, second, third = self.units[arm], self.second[arm], self.third[arm]
+        if not (second > 0 and third):
+            return 0.0
+        skewness = abs(third) / second * math.sqrt(units / second)
+        gain = min(3 * skewness - 1, _UNSEEN, _TAIL_SEEN * math.sqrt(units) / skewness) if self.has_tail else 1
+        return max(gain, 1) * third / second / units
 
 
 def may_matter(units: list[float], variance: list[float]) -> bool:
