@@ -8,12 +8,13 @@ from regadjust.version import __version__
 
 if TYPE_CHECKING:
     from regadjust import datasets
+    from regadjust.analyses.aa_test import AATest
     from regadjust.analyses.check import Checks
     from regadjust.analyses.compare import Comparison
     from regadjust.analyses.fit import Fit
     from regadjust.analyses.monitor import Monitor
     from regadjust.analyses.plan import Plan
-    from regadjust.analyses.resampled import AATest, Resampled
+    from regadjust.analyses.resampled import Resampled
     from regadjust.analyses.scorecard import Scorecard
     from regadjust.analyses.screen import Screen
     from regadjust.analyses.segments import Segments
@@ -47,7 +48,7 @@ __all__ = [
 ]
 
 _HOME = {
-    "AATest": "analyses.resampled",
+    "AATest": "analyses.aa_test",
     "Checks": "analyses.check",
     "Comparison": "analyses.compare",
     "Experiment": "experiment",

@@ -5,12 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from regadjust.analyses import resampled, rows
+from regadjust.analyses import rows
+from regadjust.analyses.aa_test import AATest, aa_test
+from regadjust.analyses.bootstrap import bootstrap
 from regadjust.analyses.check import Checks, check
 from regadjust.analyses.compare import Comparison, compare_formulas, compare_methods
 from regadjust.analyses.fit import Fit, fit
 from regadjust.analyses.monitor import Monitor, monitor
-from regadjust.analyses.resampled import AATest, Resampled
+from regadjust.analyses.permutation import permutation_test
+from regadjust.analyses.resampled import Resampled
 from regadjust.analyses.scorecard import Rules, Scorecard, scorecard
 from regadjust.analyses.screen import Screen, screen
 from regadjust.analyses.segments import Segments, segments
@@ -220,7 +223,7 @@ class Experiment:
     ) -> AATest:
         """Re-randomise as the design did, refit, and count the false positives."""
         return self._access.call(
-            lambda design: resampled.aa_test(
+            lambda design: aa_test(
                 design, parse(formula), Question(se, alpha=alpha, family=family), draws, seed
             ),
             formula,
@@ -279,7 +282,7 @@ class Experiment:
         """
         question = Question(alpha=alpha, family=family)
         return self._access.call(
-            lambda design: resampled.bootstrap(
+            lambda design: bootstrap(
                 design, parse(formula), question, method, draws, seed, time, block_length
             ),
             formula,
@@ -299,7 +302,7 @@ class Experiment:
         """A studentised test over the assignments that the design could have given; exact if they are few."""
         question = Question(alpha=alpha, alternative=alternative, family=family)
         return self._access.call(
-            lambda design: resampled.permutation_test(design, parse(formula), question, draws, seed), formula
+            lambda design: permutation_test(design, parse(formula), question, draws, seed), formula
         )
 
     def adjusted(self, formula: str) -> pd.Series:

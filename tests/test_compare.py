@@ -2,7 +2,7 @@ import dense
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import trial
+from helpers import assert_same, trial
 
 import regadjust as ra
 from regadjust.engines.memory import MemoryEngine
@@ -90,3 +90,17 @@ def test_the_search_experiment_is_as_described():
     assert table.theta[1] == pytest.approx(0.6, abs=0.01)
     assert (table.std_error[:2] * 40**0.5).tolist() == pytest.approx([0.17, 0.12], abs=0.005)
     assert table.worth_units[1] == pytest.approx(400_000 * (table.std_error[0] / table.std_error[1]) ** 2)
+
+
+def test_the_formulas_that_it_reports_can_be_typed_back():
+    experiment = ra.Experiment(trial().rename(columns={"x": "pre spend"}), treatment="t")
+    for one in experiment.compare("y ~ t + `pre spend` + np.log(z)").fits.values():
+        assert_same(experiment.fit(one.formula), one)
+    fits = experiment.compare("y ~ t + `pre spend`:g").fits
+    assert_same(experiment.fit(fits["lin"].formula), fits["lin"])
+    assert fits["cuped"].formula == "y ~ t + `pre spend`:g, with pooled slopes held fixed"
+
+
+def test_slopes_on_two_scales_say_so():
+    experiment = ra.Experiment(trial(), treatment="t")
+    assert "on the poisson model's scale" in words(experiment.compare("k ~ t + x", family="poisson"))

@@ -149,3 +149,17 @@ def test_what_compliers_cannot_answer_is_refused():
         experiment.scorecard(["y ~ [took ~ t]"], guardrails={"y": "5%"}, better={"y": "higher"})
     with pytest.raises(ra.RegadjustError, match="same take-up"):
         experiment.fit("y ~ [took ~ t]").contrast(2, 1)
+
+
+def test_a_scorecard_says_when_its_metrics_have_different_rows():
+    data = trial().assign(late=lambda d: d.y.mask(d.k < 8))
+    card = ra.Experiment(data, treatment="t", missing_outcome="drop").scorecard(["y ~ t", "late ~ t"])
+    assert card.to_dict()["method"]["rows"].endswith("for y; others differ")
+
+
+def test_a_refusal_of_every_segment_names_one():
+    data = trial().assign(side=lambda d: np.where(d.shop < 2, d.t, d.k % 2))
+    with pytest.raises(
+        ra.RegadjustError, match="No segment can be fitted. Where side is 0: Arm 0 has no rows"
+    ):
+        ra.Experiment(data, treatment="t", strata="shop").segments("y ~ t", by="side")

@@ -200,3 +200,18 @@ def test_weak_take_up_gives_an_unbounded_interval():
     fit = EXPERIMENT.fit("y ~ [I(k > 20) ~ t]")
     assert (first(fit).conf_low, first(fit).conf_high) == (-np.inf, np.inf)
     assert "no bound" in fit.notes[0]
+
+
+def test_the_printed_result_names_what_was_estimated():
+    assert "y among compliers" in EXPERIMENT.fit("y ~ [took ~ t]").view().answer
+    assert EXPERIMENT.fit("quantile(y, 0.5) ~ t").view().tables[1].header[2] == "quantile"
+
+
+def test_a_quantiles_slope_is_read_over_hall_and_sheathers_window():
+    from statsmodels.regression.quantile_regression import hall_sheather
+
+    fit, q = EXPERIMENT.fit("quantile(y, 0.75) ~ t", se="HC0"), 0.75
+    for (_, y), found in zip(DATA.groupby("t").y, fit.means.std_error, strict=True):
+        reach = hall_sheather(len(y), q)
+        slope = (y.quantile(q + reach) - y.quantile(q - reach)) / (2 * reach)
+        assert found == pytest.approx(slope * np.sqrt(q * (1 - q) / len(y)), rel=1e-6)

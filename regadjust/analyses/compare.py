@@ -7,12 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from regadjust.analyses.effects import effect_cells, effect_header, refused_rows, verdict
+from regadjust.analyses.effects import effect_cells, effect_header, refused_rows
 from regadjust.analyses.fit import (
     Fit,
     assemble,
     fit,
     prepared,
+    shared_facts,
     shared_notes,
 )
 from regadjust.analyses.pictures import Binned, binned, line_charts, method_charts, rho_chart
@@ -28,6 +29,7 @@ from regadjust.model.design import Design
 from regadjust.model.estimators import estimate_of, unadjusted_estimate
 from regadjust.model.linear import Linear, solve_model
 from regadjust.model.scores import estimate
+from regadjust.model.terms import sort_terms
 
 _APART = 0.5  # standard errors between two estimates at which they no longer agree
 _MOST_SLOPES_SHOWN = 12
@@ -142,26 +144,24 @@ class Comparison(Result):
                 [row["covariate"], *map(number, list(row.values())[1:])]
                 for row in slopes[:_MOST_SLOPES_SHOWN]
             ]
-            more = (
-                f"The first {_MOST_SLOPES_SHOWN} of {len(slopes)} slopes" if len(slopes) > len(shown) else ""
-            )
-            tables.append(Table(header, shown, caption=more))
+            captions = [f"The first {len(shown)} of {len(slopes)} slopes"] * (len(slopes) > len(shown))
+            if family := next(filter(None, (one._question.family for one in self.fits.values())), None):
+                captions.append(f"Theta is linear; the other slopes are on the {family} model's scale")
+            tables.append(Table(header, shown, caption=". ".join(captions)))
         # The headline method is fixed beforehand, never the one with the best-looking result.
         method = next(
             (name for name in ("lin", "ancova") if self._standard and name in self.fits),
             next(iter(self.fits)),
         )
         lead = self.fits[method]
-        answer = " ".join(
-            verdict(row, lead.metric, lead.arms[0], lead._question) for row in lead.effect_rows()
-        )
+        answer = " ".join(map(lead.sentence, lead.effect_rows()))
         findings = self._explain(rows, method) if self._standard else self._rank(rows)
         formulas = (
             []
             if self._standard
             else [("Formulas", "; ".join(f"{name}: {one.formula}" for name, one in self.fits.items()))]
         )
-        facts = [*first._facts, *formulas, ("Headline", f"the first sentence uses {method}")]
+        facts = [*shared_facts(self.fits), *formulas, ("Headline", f"the first sentence uses {method}")]
         return View(self.title, answer, tables, findings, facts, self.notes)
 
     def _explain(self, rows: list[dict[str, Any]], headline: str) -> list[str]:
@@ -255,10 +255,12 @@ def compare_methods(design: Design, formula: Formula, question: Question) -> Ste
         )
     arm = f"[{formula.took.code} ~ {arm}]" if formula.took else arm
     absorbed = f" | {formula.absorbed.code}" if formula.absorbed else ""
-    terms = list(
-        dict.fromkeys(covariate.term for covariate in model.covariates if covariate.kind != "missing")
-    )
-    two_step = model.recast("cuped"), f"{left} ~ {arm} + cuped({', '.join(terms)}, theta='pooled')"
+    parts = sort_terms(design, formula).covariates
+    terms = list(dict.fromkeys(":".join(factor.code for factor in part.factors) for part in parts))
+    fixed = f"cuped({', '.join(terms)}, theta='pooled')"
+    if any(len(part.factors) > 1 for part in parts):  # cuped() takes no interaction
+        fixed = f"{' + '.join(terms)}, with pooled slopes held fixed"
+    two_step = model.recast("cuped"), f"{left} ~ {arm} + {fixed}"
     if model.theta not in (None, "pooled") or model.folds:
         two_step = model, formula.text
     methods = {

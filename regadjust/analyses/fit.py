@@ -49,6 +49,7 @@ class Fit(Result):
     arms: tuple[Any, ...]
     se: str
     notes: tuple[str, ...]
+    _kind: str
     _question: Question
     _means: ArmMeans
     _unadjusted: ArmMeans
@@ -104,6 +105,10 @@ class Fit(Result):
     def effect_rows(self) -> list[dict[str, Any]]:
         return [self._effect(arm, 0) for arm in range(1, len(self.arms))]
 
+    def sentence(self, row: Row, question: Question | None = None, name: str = "interval") -> str:
+        metric = self.metric + " among compliers" * (self._kind == "complier")
+        return verdict(row, metric, self.arms[0], question or self._question, name)
+
     def _effect(self, a: int, b: int) -> dict[str, Any]:
         row = self._means.effect(a, b, self._question)
         before = self._unadjusted.variance(a, b, self._question.target)
@@ -150,7 +155,7 @@ class Fit(Result):
             ],
         )
         means = Table(
-            ["arm", "rows", "mean", "std error"],
+            ["arm", "rows", "mean" if self._kind == "complier" else self._kind, "std error"],
             [
                 [
                     str(r["arm"]),
@@ -161,7 +166,7 @@ class Fit(Result):
             ],
         )
         findings = [] if math.isnan(self.slopes.df[0]) else [self.slopes.sentence()]
-        answer = " ".join(verdict(row, self.metric, self.arms[0], self._question) for row in rows)
+        answer = " ".join(map(self.sentence, rows))
         return View(self.formula, answer, [effects, means], findings, self._facts, self.notes)
 
 
@@ -313,6 +318,7 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fi
         tuple(design.arms),
         sample.se,
         tuple(notes),
+        model.kind,
         question,
         replace(means, influence=None) if means.influence else means,
         replace(unadjusted, influence=None) if unadjusted.influence else unadjusted,
@@ -384,3 +390,12 @@ def shared_notes(found: Mapping[Any, Fit | RegadjustError]) -> tuple[str, ...]:
         note if len(names) == fitted and not note.startswith("Refused") else f"{', '.join(names)}: {note}"
         for note, names in owners.items()
     )
+
+
+def shared_facts(fits: Mapping[str, Fit]) -> list[tuple[str, str]]:
+    """The first fit's facts, with the fullest account of errors and a word if another's rows differ."""
+    (name, first), facts = next(iter(fits.items())), [dict(one._facts) for one in fits.values()]
+    shown = dict(first._facts) | {"Errors": max((one["Errors"] for one in facts), key=len)}
+    if any(one["Rows"] != shown["Rows"] for one in facts):
+        shown["Rows"] += f" for {name}; others differ"
+    return list(shown.items())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from regadjust.analyses.effects import effect_cells, effect_header, refused_rows, verdict
+from regadjust.analyses.effects import effect_cells, effect_header, refused_rows
 from regadjust.analyses.fit import Fit, fit, fit_sample
 from regadjust.display.charts import Chart, Mark
 from regadjust.display.result import Result, Row, frame
@@ -116,7 +116,7 @@ class Monitor(Result):
             )
             sentences.append(
                 f"At {self.time} {row['time']}, with {row['n']:,} units, {state}. "
-                f"{verdict(row, latest.metric, latest.arms[0], question, 'sequential interval')}"
+                f"{latest.sentence(row, question, 'sequential interval')}"
             )
         findings = (
             ["An estimate at an early stop tends to overstate the effect; its interval remains valid."]

@@ -62,8 +62,7 @@ def binned(linears: Mapping[str, Linear]) -> Steps[Binned | None]:
         return {"totals": rows.totals(weighted(rows, values), code, _BINS)}
 
     def line(one: Regression) -> tuple[Array, Array]:
-        heights = one.means[0] + np.append(0, np.full(one.arms - 1, one.means[0, 0]))
-        return heights, one.solution.beta[:, 0] @ one.under @ with_axis / variance
+        return one.arm_means, one.solution.beta[:, 0] @ one.under @ with_axis / variance
 
     (sums,) = yield [RowJob(sample.block, kernel)]
     weight, x, outcome, flattened = sample.by_arm(sums["totals"]).transpose(1, 0, 2)

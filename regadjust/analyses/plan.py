@@ -200,9 +200,7 @@ def measured_noise(design: Design, formula: Formula) -> Steps[Noise]:
         regression = (
             yield from solve_model(replace(sample, grouping=replace(sample.grouping, dummies=factors)), model)
         ).regression
-        residual = regression.residual.copy()
-        residual[:, :, 0] -= regression.alpha
-        residual = sample.linearisation @ residual
+        residual = sample.linearisation @ regression.residual
         # Fitted slopes flatter the residuals. A slope costs a unit's degree of freedom at most.
         spare = max(sample.randomised_units - regression.parameters, sample.randomised_units / 4)
         variances.append(

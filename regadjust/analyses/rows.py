@@ -37,12 +37,13 @@ def adjusted(design: Design, formula: Formula) -> Steps[pd.Series]:
     engine = design.engine.in_memory("adjusted()")
     sample = yield from prepare(design, formula, None)
     regression = (yield from _plain_fit(sample, "adjusted()")).linear.regression
-    means = regression.means[0] + np.append(0, np.full(regression.arms - 1, regression.means[0, 0]))
 
     def values(rows: ArrayRows) -> Array:
-        alpha = regression.alpha[0] if sample.level is None else rows.lookup(regression.alpha, sample.level)
+        adjusted = (
+            rows.linear(regression.residual, rows.z) + regression.arm_means[rows.cell % regression.arms]
+        )
         return np.asarray(
-            rows.linear(regression.residual, rows.z) - alpha + means[rows.cell % regression.arms]
+            adjusted if sample.level is None else adjusted - rows.lookup(regression.alpha_left, sample.level)
         )
 
     return pd.Series(

@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from regadjust.analyses.effects import effect_cells, effect_header, forest, refused_rows, verdict
-from regadjust.analyses.fit import Fit, fit, shared_notes
+from regadjust.analyses.effects import effect_cells, effect_header, forest, refused_rows
+from regadjust.analyses.fit import Fit, fit, shared_facts, shared_notes
 from regadjust.display.charts import Chart
 from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, percent
@@ -92,10 +92,9 @@ class Rules:
         reasons += ["every guardrail holds"] if rails and not breached and not unproven else []
         if breached or main == "worse":
             return "do not ship", "; ".join(reasons)
-        return "inconclusive" if unproven or main not in (
-            None,
-            "better",
-        ) else "ship" if main else "safe", "; ".join(reasons)
+        if unproven or main not in (None, "better"):
+            return "inconclusive", "; ".join(reasons)
+        return "ship" if main else "safe", "; ".join(reasons)
 
 
 @dataclass(frozen=True, repr=False)
@@ -135,31 +134,18 @@ class Scorecard(Result):
         question = next(iter(self._fits.values()))._question
         relative = [row for row in self._rows if not math.isnan(row["lift"])]
         absolute = [row for row in self._rows if math.isnan(row["lift"]) and not math.isnan(row["estimate"])]
-        return [
-            *(
-                [
-                    forest(
-                        "Lift of each metric",
-                        "lift over the control",
-                        relative,
-                        "metric",
-                        question,
-                        lifts=True,
-                    )
-                ]
-                if relative
-                else []
-            ),
-            *(
-                [
-                    forest(
-                        "Metrics with no lift", "effect, in each metric's units", absolute, "metric", question
-                    )
-                ]
-                if absolute
-                else []
-            ),
-        ]
+        charts = []
+        if relative:
+            charts.append(
+                forest(
+                    "Lift of each metric", "lift over the control", relative, "metric", question, lifts=True
+                )
+            )
+        if absolute:
+            charts.append(
+                forest("Metrics with no lift", "effect, in each metric's units", absolute, "metric", question)
+            )
+        return charts
 
     def view(self) -> View:
         first = next(iter(self._fits.values()))
@@ -179,10 +165,11 @@ class Scorecard(Result):
         clear = [row for row in tested if row["p_adjusted"] < question.alpha]
         count = f"{len(clear)} of {len(tested)} effects are clear after allowing for their number."
         answer = " ".join(f"Arm {row['arm']}: {row['verdict']} ({row['reason']})." for row in self._verdicts)
+        by_metric = {one.metric: one for one in self._fits.values()}
         findings = [
-            verdict({**row, "p_value": row["p_adjusted"]}, row["metric"], first.arms[0], question)
+            by_metric[row["metric"]].sentence({**row, "p_value": row["p_adjusted"]})
             for row in self._rows
-            if row["metric"] == rules.primary
+            if row["metric"] == rules.primary and row["metric"] in by_metric
         ]
         margins = "; ".join(
             f"{name} may be {'lower' if rules.better[name] == 'higher' else 'higher'} by {margin}"
@@ -190,7 +177,7 @@ class Scorecard(Result):
         )
         facts = [
             ("Estimates", f"each metric's effect against arm {first.arms[0]}"),
-            *first._facts[1:],
+            *shared_facts(by_metric)[1:],
             (
                 "Tests",
                 f"{CORRECTIONS[self._correction]} correction over {len(tested)} tests; the intervals are "
@@ -224,13 +211,14 @@ def scorecard(
     for row, adjusted in zip(rows, adjust([row["p_value"] for row in rows], correction), strict=True):
         row["p_adjusted"] = adjusted
         row["status"] = rules.status(row, question.alpha)
-    relative = [row for row in rows if isinstance(rules.guardrails.get(row["metric"]), str)]
-    for metric in dict.fromkeys(
-        row["metric"] for row in relative if math.isnan(row["lift"]) and row["std_error"] > 0
-    ):
-        raise RegadjustError(
-            f"{metric!r} has no lift to hold a percentage against. Give its margin in its own units."
-        )
+        if (
+            isinstance(rules.guardrails.get(row["metric"]), str)
+            and math.isnan(row["lift"])
+            and row["std_error"] > 0
+        ):
+            raise RegadjustError(
+                f"{row['metric']!r} has no lift to hold a percentage against. Give a margin in its own units."
+            )
     verdicts = [
         dict(
             zip(

@@ -158,6 +158,10 @@ def segments(
         label: one if isinstance(one, RegadjustError) else one[0]
         for label, one in zip(split.labels, found, strict=True)
     }
+    if not any(isinstance(one, Fit) for one in fits.values()):
+        raise RegadjustError(
+            f"No segment can be fitted. Where {split.name} is {split.labels[0]!r}: {found[0]}"
+        )
     rows: list[dict[str, Any]] = [
         {"segment": label, **row, "n": sum(one._rows) if isinstance(one, Fit) else math.nan}
         for label, one in fits.items()

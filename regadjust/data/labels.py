@@ -122,7 +122,7 @@ def control_position(levels: Levels, control: object, column: str) -> int:
     if position is None:
         raise RegadjustError(
             f"It is not clear which arm of {column!r} is the control: {listed(labels, 50)}. "
-            f"Name it, as in control={labels[0]!r}."
+            "Name it with control=."
         )
     return position
 

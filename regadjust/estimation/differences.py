@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from regadjust.arrays import Array
-from regadjust.estimation.means import ArmMeans
+from regadjust.estimation.means import ArmMeans, to_effects
 from regadjust.estimation.moments import Moments
 from regadjust.estimation.sandwich import POWER, Variance
 
@@ -16,9 +16,9 @@ from regadjust.estimation.sandwich import POWER, Variance
 def raw_means(moments: Moments, outcome: Array, se: str) -> ArmMeans:
     """Plain arm means, from moments with one cell for each arm."""
     n, roots = moments.count[:, 0], moments.root @ outcome.T
-    to_effects = _to_effects(len(n))
-    means = to_effects @ (moments.mean[:, 0] + moments.shift) @ outcome.T
-    covariance = _of_levels(to_effects, roots.mT @ roots, n, se)
+    effects = to_effects(len(n))
+    means = effects @ (moments.mean[:, 0] + moments.shift) @ outcome.T
+    covariance = _of_levels(effects, roots.mT @ roots, n, se)
     return ArmMeans(means.T.reshape(-1), covariance, covariance, np.full((len(n), len(n)), np.nan))
 
 
@@ -30,7 +30,7 @@ def variance_of_differences(moments: Moments, residual: Array, offset: Array, ar
     products = products.reshape(-1, arms, 2 * m, 2 * m).sum(0)
 
     # [control mean, effects, mean outcome] from the arms' means
-    mixes = np.concatenate([_to_effects(arms), n[None] / total])
+    mixes = np.concatenate([to_effects(arms), n[None] / total])
     joint = _of_levels(mixes, products[:, :m, :m], n, se).reshape(m, arms + 1, m, arms + 1)
     coefficients, sample = joint[:, 1:, :, 1:], joint[:, :-1, :, :-1]
     finite = total / (total - 1)
@@ -53,12 +53,6 @@ def df_of_differences(n: Array) -> Array:
     """(arms, arms): Satterthwaite's, for means of n units."""
     share, doubt = 1 / n, 1 / n**2 / (n - 1)
     return np.asarray((share + share[:, None]) ** 2 / (doubt + doubt[:, None]))
-
-
-def _to_effects(arms: int) -> Array:
-    to_effects = np.eye(arms)
-    to_effects[1:, 0] = -1
-    return to_effects
 
 
 def _scale(n: Array, se: str) -> Array:

@@ -49,6 +49,13 @@ class Question:
         )
 
 
+def to_effects(arms: int) -> Array:
+    """The map from the mean of each arm to [control, effects]."""
+    effects = np.eye(arms)
+    effects[1:, 0] = -1
+    return effects
+
+
 class Influence(NamedTuple):
     """Each cluster's influence on the arm means, under each target."""
 
@@ -79,10 +86,6 @@ class ArmMeans:
         levels = np.eye(self.arms)
         levels[:, 0] = 1
         return levels
-
-    @property
-    def to_effects(self) -> Array:
-        return 2 * np.eye(self.arms) - self.to_levels
 
     def covariance(self, target: str) -> Array:
         return self.sample if target == "sample" else self.population

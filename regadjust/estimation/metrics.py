@@ -11,7 +11,7 @@ from scipy import special
 from regadjust.arrays import Array
 from regadjust.errors import RegadjustError
 from regadjust.estimation.differences import df_of_differences
-from regadjust.estimation.means import ArmMeans, Question, fieller
+from regadjust.estimation.means import ArmMeans, Question, fieller, to_effects
 
 _WINDOW = 1.959964  # standard errors on each side of a quantile's rank
 
@@ -31,7 +31,8 @@ def ratios(means: ArmMeans, units: Array | None, power: float) -> ArmMeans:
         if power == 0.5:
             added = 1 / df_of_differences(by_share) - 1 / df_of_differences(plain)
             means = replace(means, df=1 / (1 / means.df + np.maximum(added, 0)))
-    return means.mapped(means.to_effects @ (top / bottom), means.to_effects @ by_arm)
+    effects = to_effects(means.arms)
+    return means.mapped(effects @ (top / bottom), effects @ by_arm)
 
 
 @dataclass(frozen=True)
@@ -146,4 +147,5 @@ def quantiles(shares: ArmMeans, arms: Sequence[Distribution], q: float) -> ArmMe
     errors = np.sqrt((levels @ shares.population @ levels.T).diagonal().clip(0))
     values = [arm.quantile(rank) for arm, rank in zip(arms, ranks, strict=True)]
     slopes = [arm.slope(rank, error) for arm, rank, error in zip(arms, ranks, errors, strict=True)]
-    return shares.mapped(shares.to_effects @ values, -shares.to_effects * slopes @ levels, may_be_exact=True)
+    effects = to_effects(shares.arms)
+    return shares.mapped(effects @ values, -effects * slopes @ levels, may_be_exact=True)

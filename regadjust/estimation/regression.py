@@ -68,6 +68,11 @@ class Regression:
         means[:, 0] += self.outcome @ (self.moments.grand_mean + self.moments.shift)
         return np.asarray(means)
 
+    @property
+    def arm_means(self) -> Array:
+        """Each arm's mean of the first outcome."""
+        return np.asarray(self.means[0, 0] + np.append(0, self.means[0, 1:]))
+
     @cached_property
     def to_coefficients(self) -> Array:
         """The map from [beta, mean outcome] to [intercept, beta], with the shifts undone."""
@@ -93,8 +98,16 @@ class Regression:
 
     @cached_property
     def residual(self) -> Array:
-        """(cells, outcomes, K): the residual, before alpha is taken off."""
-        return np.asarray(self.outcome - self.offset - self.solution.beta.T @ self.x)
+        """(cells, outcomes, K): the residual. With an absorbed factor, its `alpha` is still to come off."""
+        residual = self.outcome - self.offset - self.solution.beta.T @ self.x
+        if len(self.alpha) == 1:
+            residual[:, :, 0] -= self.alpha
+        return np.asarray(residual)
+
+    @property
+    def alpha_left(self) -> Array:
+        """(levels, outcomes): what `residual` leaves to be looked up by level."""
+        return self.alpha * (len(self.alpha) > 1)
 
     @cached_property
     def spread(self) -> Array:

@@ -76,11 +76,10 @@ class Sandwich:
         q = np.zeros((cells, p + 1, columns))
         q[:, :p], q[:, p, 0] = solution.r_inverse.T @ regression.x, total**-0.5
         q_mean = solution.x_mean @ solution.r_inverse
-        e, spread = regression.residual.copy(), targets.spread / total
+        e, spread = regression.residual, targets.spread / total
         alpha = regression.alpha
         if level is None:
             q[:, :p, 0] -= q_mean
-            e[:, :, 0] -= alpha
             spread[:, :, 0, 0] += alpha[0] / total
         if level is None and own_bases and len(used := np.flatnonzero(q.any((0, 1)))) <= p:
             self.basis = np.linalg.qr(q[:, :, used]).Q
@@ -101,7 +100,7 @@ class Sandwich:
         if level is not None:
             self.level_weight = np.where(solution.level_weight > 0, solution.level_weight, np.inf)
             self.level_part = np.zeros((self.maps.shape[1], len(alpha)))
-            self.level_part[:m] = -alpha.T
+            self.level_part[:m] = -regression.alpha_left.T
             self.level_part[m:start] = self.level_weight**-0.5
             self.level_part[start : start + p] = -q_mean.T
             self.level_part[self.spread][(self.varies.cumsum() - 1)[:: regression.arms]] = alpha.T / total

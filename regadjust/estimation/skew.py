@@ -53,12 +53,14 @@ class Skew(NamedTuple):
         return Lean(*(side - harmless**2 / side if side > harmless else 0.0 for side in sides))
 
     def _own_slope(self, arm: int) -> float:
-        """An arm that misses its tail shows too little skew, so a plain skew counts for more than it shows."""
+        """An arm that misses its tail shows too little skew, so a plain skew is enlarged."""
         units, second, third = self.units[arm], self.second[arm], self.third[arm]
         if not (second > 0 and third):
             return 0.0
         skewness = abs(third) / second * math.sqrt(units / second)
-        gain = min(3 * skewness - 1, _UNSEEN, _TAIL_SEEN * math.sqrt(units) / skewness) if self.has_tail else 1
+        gain = (
+            min(3 * skewness - 1, _UNSEEN, _TAIL_SEEN * math.sqrt(units) / skewness) if self.has_tail else 1
+        )
         return max(gain, 1) * third / second / units
 
 

@@ -79,10 +79,7 @@ def bind(design: Design, formula: Formula, *, gaps: bool) -> Steps[Model]:
     if is_ratio(formula.outcome) and any("cupac(" in factor.text for factor in formula.factors):
         interpreter.outcome = (yield from interpreter.number(formula.outcome)).first  # the linearised ratio
     yield from _check_reference(interpreter, parts)
-    written = parts.cuped.options if parts.cuped else {}
-    options = dict(
-        zip(written, (yield from together(map(interpreter.evaluate, written.values()))), strict=True)
-    )
+    options = (yield from interpreter.options(parts.cuped)) if parts.cuped else {}
     theta, folds = options.get("theta"), None
     saved = isinstance(theta, Theta)
     covariates = yield from bind_covariates(

@@ -15,6 +15,7 @@ from regadjust.engines.base import RowJob, Rows, Sums
 from regadjust.engines.expr import Expr, apply, dot, equals, where
 from regadjust.engines.steps import Steps
 from regadjust.errors import RegadjustError
+from regadjust.estimation.means import to_effects
 from regadjust.estimation.regression import Regression
 from regadjust.model.binding import Model
 from regadjust.model.design import arm_sums
@@ -186,15 +187,15 @@ def _at_convergence(
     working, regression = yield from weighted_fit(
         [prediction - mean for prediction, mean in zip(predictions, means, strict=True)]
     )
-    to_effects = np.eye(arms) - np.outer(np.arange(arms) > 0, np.arange(arms) == 0)
+    effects = to_effects(arms)
     on_beta = np.einsum("apk,ak->ap", linear.regression.under, slopes) - np.outer(
         slopes[:, 0], regression.x_mean
     )
     spread = np.zeros((arms, 1, arms, len(working.block.columns)))
-    spread[..., size : size + arms] = to_effects * working.moments.total_weight / sample.moments.total_weight
+    spread[..., size : size + arms] = effects * working.moments.total_weight / sample.moments.total_weight
     spread[:, 0, 0, 0] -= regression.alpha[0, 0]
     prediction = Prediction(
-        (to_effects @ means)[None], (to_effects @ np.column_stack([on_beta, slopes[:, 0]])).T, spread, linear
+        (effects @ means)[None], (effects @ np.column_stack([on_beta, slopes[:, 0]])).T, spread, linear
     )
     found = yield from estimate(
         replace(linear, sample=working, model=model, regression=regression), prediction

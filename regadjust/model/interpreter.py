@@ -85,6 +85,11 @@ class Interpreter:
         """A factor whose every value is a level."""
         return self._categorical(factor.text, (yield from self.evaluate(factor.node)))
 
+    def options(self, call: Factor) -> Steps[dict[str, Any]]:
+        """The values of a call's keyword arguments."""
+        values = yield from together(map(self.evaluate, call.options.values()))
+        return dict(zip(call.options, values, strict=True))
+
     def _varying(self, value: Any, place: str) -> Numbers:
         if not isinstance(value, Numbers | Text | Labels) or (
             isinstance(value, Numbers) and not value.inputs
@@ -258,9 +263,7 @@ class Interpreter:
                 f"{call.text!r} has the wrong arguments. Write cupac(x1, x2, model=name, folds=5)."
             )
         features = yield from together(map(self.term, call.arguments))
-        options = dict(
-            zip(call.options, (yield from together(map(self.evaluate, call.options.values()))), strict=True)
-        )
+        options = yield from self.options(call)
         named = {argument.text: feature for argument, feature in zip(call.arguments, features, strict=True)}
         return learners.predictions(
             self.design,
@@ -357,13 +360,7 @@ class Interpreter:
             a, b = top.first, bottom.first
             each = Numbers.of(where(apply("gt", b, 0), a / b, math.nan))
             args = yield from together(self.evaluate(argument.node) for argument in call.arguments[1:])
-            options = dict(
-                zip(
-                    call.options,
-                    (yield from together(map(self.evaluate, call.options.values()))),
-                    strict=True,
-                )
-            )
+            options = yield from self.options(call)
             capped = transforms.call(
                 self.design, self.rows, self.state, "winsorize", call.text, [each, *args], options
             )

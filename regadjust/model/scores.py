@@ -80,9 +80,9 @@ def _variance(linear: Linear, predicted: Prediction | Regression) -> Steps[Varia
     sample, regression, gradient = linear.sample, linear.regression, predicted.gradient
     arms = regression.arms
     if len(linear.names) < arms and (sample.clustering or sample.block.weight or sample.level) is None:
-        residual = regression.residual.copy()
-        residual[:, :, 0] -= regression.alpha
-        return variance_of_differences(sample.moments, residual, regression.offset, arms, sample.se)
+        return variance_of_differences(
+            sample.moments, regression.residual, regression.offset, arms, sample.se
+        )
     contrasts = [
         gradient[:, a] - gradient[:, b] if b else gradient[:, a] for b, a in combinations(range(arms), 2)
     ]

@@ -18,10 +18,7 @@ def skew_of(linear: Linear) -> Steps[Skew | None]:
     variance = (sample.by_arm(((moments.root @ residual.mT) ** 2).sum((1, 2))) / weight / n).tolist()
     if not may_matter(n.tolist(), variance):
         return None
-    alpha = regression.alpha @ mix.T
-    if sample.level is None:
-        residual[:, :, 0] -= alpha[0]
-    sums = yield from over_units(sample, _powers, residual, alpha)
+    sums = yield from over_units(sample, _powers, residual, regression.alpha_left @ mix.T)
     size = weight / n  # of a typical unit
     second, third = (
         sample.by_arm(sums["second"][:, 0]) / size**2,

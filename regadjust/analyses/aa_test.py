@@ -1,0 +1,125 @@
+"""How often an analysis finds an effect once the arms are shuffled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from regadjust.analyses.effects import forest
+from regadjust.analyses.resampled import failure_notes, fitted
+from regadjust.display.charts import Chart
+from regadjust.display.result import Result, Row, frame
+from regadjust.display.view import Table, View, interval, percent
+from regadjust.estimation.means import Question
+from regadjust.formula.parser import Formula
+from regadjust.model.design import Design
+from regadjust.progress import progress
+from regadjust.resampling.refit import with_arms
+from regadjust.resampling.rerandomise import assignment, shuffled_arms
+
+
+@dataclass(frozen=True, repr=False)
+class AATest(Result):
+    """The result of `Experiment.aa_test`."""
+
+    formula: str
+    alpha: float
+    notes: tuple[str, ...]
+    _rows: tuple[Row, ...]
+    _facts: tuple[tuple[str, str], ...]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """`arm, draws, false_positive_rate, conf_low, conf_high, passed`, with an exact 95% interval."""
+        return frame(self._rows)
+
+    def records(self) -> dict[str, Sequence[Row]]:
+        return {"table": self._rows}
+
+    def charts(self) -> list[Chart]:
+        rows = [
+            {
+                **row,
+                "lift": row["false_positive_rate"],
+                "lift_low": row["conf_low"],
+                "lift_high": row["conf_high"],
+            }
+            for row in self._rows
+        ]
+        return [
+            forest(
+                "False positives with no true effect",
+                "rate; the rule is alpha",
+                rows,
+                "arm",
+                Question(margin=self.alpha),
+                lifts=True,
+            )
+        ]
+
+    def view(self) -> View:
+        cells = [
+            [
+                str(r["arm"]),
+                f"{r['draws']:,}",
+                percent(r["false_positive_rate"]),
+                interval(percent(r["conf_low"]), percent(r["conf_high"])),
+            ]
+            for r in self._rows
+        ]
+        answer = (
+            f"With no true effect, false positives are not clearly above the {100 * self.alpha:g}% allowed."
+            if all(row["passed"] for row in self._rows)
+            else "With no true effect, this analysis finds one too often. Use permutation_test, or cap a "
+            "heavy-tailed outcome."
+        )
+        return View(
+            f"A/A test of {self.formula}",
+            answer,
+            [Table(["arm", "draws", "false positives", "95% interval"], cells)],
+            (),
+            self._facts,
+            self.notes,
+        )
+
+
+def aa_test(design: Design, formula: Formula, question: Question, draws: int, seed: int) -> AATest:
+    fit, estimate = fitted(design, formula, question, draws, seed)
+    sample = replace(estimate.linear.sample, allow_for_skew=question.se is None)  # as fit would
+    rng = np.random.default_rng(seed)
+    assigned, arms = assignment(sample), range(1, len(fit.arms))
+    fits = (
+        with_arms(sample, shuffled_arms(assigned, rng), question.family)
+        for _ in progress(range(draws), "A/A test")
+    )
+    rejected = np.array(
+        [
+            [means.effect(arm, 0, question)["p_value"] < question.alpha for arm in arms]
+            for means in fits
+            if means
+        ]
+    )
+    notes, n = failure_notes(draws - len(rejected), draws), len(rejected)
+    rows = []
+    for arm, k in zip(fit.arms[1:], rejected.sum(0).tolist(), strict=True):
+        low = float(special.betaincinv(k, n - k + 1, 0.025)) if k else 0.0
+        high = float(special.betaincinv(k + 1, n - k, 0.975)) if k < n else 1.0
+        rows.append(
+            {
+                "arm": arm,
+                "draws": n,
+                "false_positive_rate": k / n,
+                "conf_low": low,
+                "conf_high": high,
+                "passed": low <= question.alpha,
+            }
+        )
+    how = (
+        f"the arms of {assigned.units.size:,} units are "
+        f"shuffled{' within strata' if design.strata else ''}, seed {seed}"
+    )
+    return AATest(
+        formula.text, question.alpha, (*fit.notes, *notes), tuple(rows), (("Draws", how), *fit._facts[1:])
+    )
