@@ -179,7 +179,7 @@ def _zeros(sample: Sample) -> Steps[list[Finding]]:
     events = (
         yield from arm_sums(sample.design.block([apply("ne", sample.model.target, 0)], sample.block.where))
     )[0][:, 0]
-    if sample.is_flag(sample.model.target):
+    if sample.outcome_is_flag:
         events = np.minimum(events, sample.rows_per_arm - events)
     return [rare_events(events, sample)] if events.sum() <= sample.moments.n / 2 else []
 

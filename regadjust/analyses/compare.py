@@ -29,7 +29,6 @@ from regadjust.model.design import Design
 from regadjust.model.estimators import estimate_of, unadjusted_estimate
 from regadjust.model.linear import Linear, solve_model
 from regadjust.model.scores import estimate
-from regadjust.model.terms import sort_terms
 
 _APART = 0.5  # standard errors between two estimates at which they no longer agree
 _MOST_SLOPES_SHOWN = 12
@@ -255,10 +254,9 @@ def compare_methods(design: Design, formula: Formula, question: Question) -> Ste
         )
     arm = f"[{formula.took.code} ~ {arm}]" if formula.took else arm
     absorbed = f" | {formula.absorbed.code}" if formula.absorbed else ""
-    parts = sort_terms(design, formula).covariates
-    terms = list(dict.fromkeys(":".join(factor.code for factor in part.factors) for part in parts))
+    terms = list(dict.fromkeys(":".join(factor.code for factor in part.factors) for part in model.parts))
     fixed = f"cuped({', '.join(terms)}, theta='pooled')"
-    if any(len(part.factors) > 1 for part in parts):  # cuped() takes no interaction
+    if any(len(part.factors) > 1 for part in model.parts):  # cuped() takes no interaction
         fixed = f"{' + '.join(terms)}, with pooled slopes held fixed"
     two_step = model.recast("cuped"), f"{left} ~ {arm} + {fixed}"
     if model.theta not in (None, "pooled") or model.folds:
@@ -290,18 +288,14 @@ def compare_methods(design: Design, formula: Formula, question: Question) -> Ste
     texts = {"unadjusted": f"{left} ~ {arm}"} | {
         method: text if text == formula.text else text + absorbed for method, (_, text) in methods.items()
     }
-    linear = replace(question, family=None)
+    linear = replace(question, family=None) if question.family else question
     fits: dict[str, Fit | RegadjustError] = {}
     for (method, text), found in zip(texts.items(), estimates, strict=True):
         try:
-            fits[method] = (
-                found
-                if isinstance(found, RegadjustError)
-                else replace(
-                    assemble(found, estimates[0].means, question if method in ("ancova", "lin") else linear),
-                    formula=text,
-                )
-            )
+            if isinstance(found, RegadjustError):
+                raise found
+            asked = question if method in ("ancova", "lin") else linear
+            fits[method] = assemble(found, estimates[0].means, asked, text)
         except RegadjustError as refusal:
             fits[method] = refusal
     pooled = two_step[0].theta == "pooled" and not two_step[0].folds

@@ -197,7 +197,7 @@ def fit_sample(sample: Sample, question: Question) -> Steps[tuple[Fit, Estimate]
             ]
         )
         unadjusted = yardstick.means
-    result = assemble(adjusted, unadjusted, question)
+    result = assemble(adjusted, unadjusted, question, model.formula.text)
     if model.theta is None and model.playing("cuped"):
         yield from _refuse_shrinkage(adjusted)
     if model.theta_is_saved:
@@ -265,7 +265,7 @@ def _refuse_shrinkage(cuped: Estimate) -> Steps[None]:
         )
 
 
-def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fit:
+def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question, text: str) -> Fit:
     linear, means = adjusted.linear, adjusted.means
     sample, model, design = linear.sample, linear.model, linear.sample.design
     metric = model.formula.outcome.text
@@ -313,7 +313,7 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fi
     if isinstance(model.theta, tuple) and cuped:
         theta = dict(zip((c.name for c in cuped if c.kind != "missing"), model.theta, strict=True))
     return Fit(
-        model.formula.text,
+        text,
         metric,
         tuple(design.arms),
         sample.se,
@@ -333,7 +333,7 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question) -> Fi
         sample.units,
         Coefficients.of(adjusted),
         theta,
-        facts(sample, question, any(any(means.lean(arm, 0)) for arm in range(1, means.arms))),
+        facts(sample, question, any(any(means.leans(arm, 0)[0]) for arm in range(1, means.arms))),
     )
 
 

@@ -221,7 +221,7 @@ def measured_noise(design: Design, formula: Formula) -> Steps[Noise]:
         f"{formula.text}, measured on {sample.randomised_units:,} {units}, which sizes count too; baseline "
         f"{baseline:.4g}"
     )
-    is_rate = sample.model.kind == "mean" and sample.is_flag(sample.model.target) and 0 < baseline < 1
+    is_rate = sample.model.kind == "mean" and sample.outcome_is_flag and 0 < baseline < 1
     return Noise(baseline, variances[0], variances[1], is_rate, source, (*design.notes, *sample.model.notes))
 
 

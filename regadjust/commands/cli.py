@@ -1,9 +1,11 @@
 """The `regadjust` command. Each subcommand is one analysis of a study, as a TOML file would declare it."""
 
 import argparse
+import gc
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from regadjust.errors import RegadjustError
@@ -157,10 +159,22 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Imports are most of a command's time, and a fifth of theirs goes on searching modules for garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     given = vars(_parser().parse_args(arguments))
     try:
-        from regadjust.commands.study import printed, study_of
+        with _without_collector():
+            from regadjust.commands.study import printed, study_of
 
         form = given.pop("format")
         study = study_of(given, READER, DESIGN)

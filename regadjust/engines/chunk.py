@@ -177,8 +177,10 @@ class ArrayRows(Rows):
         return gram
 
     def grams(self, weights: Array, values: Array) -> Array:
-        if len(weights) * values.size < 1 << 17:
-            return np.asarray((weights[:, None] * values) @ values.T)
+        if (r := len(values)) <= min(len(weights), 10):
+            return np.asarray(
+                np.dot(weights, (values[:, None] * values).reshape(r * r, -1).T).reshape(-1, r, r)
+            )
         return np.array([self.gram(values * weight, values) for weight in weights])
 
     def dots(self, left: Array, right: Array) -> Array:

@@ -41,8 +41,8 @@ def variance_of_differences(moments: Moments, residual: Array, offset: Array, ar
         population[..., 0] += cross
         population[:, 0] += cross.transpose(2, 0, 1)
 
-    pairs = tuple(zip(*combinations(range(arms), 2), strict=True))
-    df = df_of_differences(n)[pairs] if se == "HC2" else np.full(len(pairs[0]), total - arms, dtype=float)
+    by_pair = df_of_differences(n) if se == "HC2" else np.full((arms, arms), total - arms, dtype=float)
+    df = np.array([by_pair[pair] for pair in combinations(range(arms), 2)])
     coefficients, sample, population = (
         part.reshape(m * arms, -1) for part in (coefficients, sample, population)
     )
@@ -57,9 +57,8 @@ def df_of_differences(n: Array) -> Array:
 
 def _scale(n: Array, se: str) -> Array:
     """The factor on a residual in its arm's mean."""
-    total = n.sum()
-    factor = total / (total - len(n)) if se in ("HC1", "classical") else 1.0
-    return np.asarray(factor**0.5 / n / (1 - 1 / n) ** POWER.get(se[-1], 0))
+    factor = 1 / (1 - len(n) / n.sum()) if se in ("HC1", "classical") else 1.0
+    return np.array([factor**0.5 / size / (1 - 1 / size) ** POWER.get(se[-1], 0) for size in n.tolist()])
 
 
 def _of_levels(mixes: Array, scatter: Array, n: Array, se: str) -> Array:

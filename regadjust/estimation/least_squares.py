@@ -37,8 +37,9 @@ def solve(moments: Moments, x: Array, y: Array) -> Solution:
     maps = np.concatenate([x, y], axis=1).mT
     level_weight = moments.weight.sum(0)
     cell_means = moments.mean @ maps
-    level_means = (moments.weight[..., None] * cell_means).sum(0) / np.maximum(level_weight, 1e-300)[:, None]
-    between = np.sqrt(moments.weight)[..., None] * (cell_means - level_means)
+    weight = moments.weight[..., None]
+    level_means = (weight * cell_means).sum(0) / np.maximum(level_weight, 1e-300)[:, None]
+    between = np.sqrt(weight) * (cell_means - level_means)
     # These few rows have the same cross-products as all the rows, demeaned, but not their squared condition.
     rows = np.concatenate([moments.root @ maps, between], axis=1).reshape(-1, maps.shape[2])
     triangle = _triangle(rows)
@@ -59,20 +60,23 @@ def solve(moments: Moments, x: Array, y: Array) -> Solution:
     outcomes = slice(p, p + y.shape[1])
     beta = np.linalg.solve(triangle[:p, :p], triangle[:p, outcomes])
     residual = triangle[p:, outcomes]
-    x_mean, y_mean = level_means[:, : len(kept)][:, kept], level_means[:, len(kept) :]
+    x_mean, y_mean = level_means[:, : len(kept)].compress(kept, axis=1), level_means[:, len(kept) :]
     return Solution(kept, aliases, r_inverse, beta, level_weight, x_mean, y_mean, residual.T @ residual)
 
 
 def _triangle(rows: Array) -> Array:
     if (short := rows.shape[1] - len(rows)) > 0:
         rows = np.concatenate([rows, np.zeros((short, rows.shape[1]))])
-    return np.asarray(np.linalg.qr(rows, mode="r"))
+    order = np.arange(rows.shape[1])
+    packed = np.linalg.qr(rows, mode="raw")[0].T  # mode="r" is slow to zero a small triangle
+    return np.where(order[:, None] <= order, packed[: len(order)], 0)
 
 
 def _inverse(triangle: Array) -> Array:
-    if not triangle.diagonal().all():
+    try:
+        return np.asarray(np.linalg.inv(triangle))
+    except np.linalg.LinAlgError:
         return np.full_like(triangle, np.inf)
-    return np.asarray(np.linalg.inv(triangle))
 
 
 def _independent(columns: Array, noise: Array) -> Array:

@@ -121,20 +121,20 @@ class ArmMeans:
         weights = self.gradient(a, b)
         return float(weights.dot(self.covariance(target)).dot(weights))
 
-    def lean(self, a: int, b: int, *, of_lift: bool = False) -> Lean:
-        """A lift's interval already scales the arms beyond the estimate."""
+    def leans(self, a: int, b: int) -> tuple[Lean, Lean]:
+        """Of the effect, and of the lift, whose interval already scales the arms beyond the estimate."""
         if self.skew is None:
-            return Lean()
+            return Lean(), Lean()
         weights = self.difference(a, b)
         error = math.sqrt(max(weights.dot(self.population).dot(weights), 0))
-        return self.skew.lean(a, b, 0 if of_lift else float(weights.dot(self.value)), error)
+        return self.skew.lean(a, b, float(weights.dot(self.value)), error), self.skew.lean(a, b, 0, error)
 
     def effect(self, a: int, b: int, question: Question) -> dict[str, Any]:
         """Arm a less arm b, with its test, interval and lift."""
-        df, lean = float(self.df[a, b]), self.lean(a, b)
+        df, (lean, lift_lean) = float(self.df[a, b]), self.leans(a, b)
         critical = question.critical(df)
         weights = np.zeros((2, len(self.value)))
-        weights[0], weights[1, [0, b]] = self.difference(a, b), 1
+        weights[0], weights[1, 0], weights[1, b] = self.difference(a, b), 1, 1
         estimate, base = (weights @ self.value).tolist()
         variance = self.variance(a, b, question.target)
         error = math.sqrt(variance) if variance > 0 else math.nan
@@ -147,7 +147,7 @@ class ArmMeans:
         below, above = lean.reach(error, critical)
         low, high = question.bounds(estimate - below, estimate + above)
         covariance = weights @ self.population @ weights.T
-        lift_low, lift_high = fieller(estimate, base, covariance, critical, self.lean(a, b, of_lift=True))
+        lift_low, lift_high = fieller(estimate, base, covariance, critical, lift_lean)
         lift = estimate / base if base > 0 and math.isfinite(lift_low) else math.nan
         known = not math.isnan(lift + error)
         lift_low, lift_high = question.bounds(lift_low, lift_high) if known else (math.nan, math.nan)

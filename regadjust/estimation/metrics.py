@@ -62,7 +62,7 @@ class Compliers(ArmMeans):
                 "treatment."
             )
         null = np.array([1, -question.margin])
-        lean, error = self.lean(a, b), float(np.sqrt(null @ covariance @ null))
+        lean, error = self.leans(a, b)[0], float(np.sqrt(null @ covariance @ null))
         statistic = float(np.sign(take_up)) * lean.score(float(null @ [outcome, take_up]), error or math.nan)
         low, high = question.bounds(
             *fieller(float(outcome), float(take_up), covariance, question.critical(df), lean)

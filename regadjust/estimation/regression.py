@@ -27,8 +27,8 @@ class Regression:
 
     @classmethod
     def fit(cls, moments: Moments, under: Array, outcome: Array, offset: Array) -> "Regression":
-        solution = solve(moments, under[np.arange(len(offset)) % len(under)], outcome - offset)
-        return cls(moments, under[:, solution.kept], outcome, offset, solution)
+        solution = solve(moments, _by_cell(under, len(offset)), outcome - offset)
+        return cls(moments, under.compress(solution.kept, axis=1), outcome, offset, solution)
 
     @property
     def arms(self) -> int:
@@ -37,7 +37,7 @@ class Regression:
     @cached_property
     def x(self) -> Array:
         """(cells, p, K): the regressors of each cell."""
-        return np.asarray(self.under[np.arange(len(self.offset)) % self.arms])
+        return _by_cell(self.under, len(self.offset))
 
     @cached_property
     def x_mean(self) -> Array:
@@ -120,6 +120,10 @@ class Regression:
         spread[:, :, 1:, 0] = 0
         spread[:, :, 1:, 0] -= spread[:, :, 1:] @ self.moments.grand_mean
         return spread
+
+
+def _by_cell(by_arm: Array, cells: int) -> Array:
+    return by_arm if cells == len(by_arm) else np.tile(by_arm, (cells // len(by_arm), 1, 1))
 
 
 def regressors(arms: int, common: Array, interacted: Array, mean: Array) -> Array:

@@ -254,9 +254,7 @@ class Sandwich:
             # 0.32.
             doubt = add - sums["dd"].sum(0) ** 2 / self.regression.parameters
             return seen**2 / (aa - add), bool((0.32 * doubt / seen**2 < 1e-9).all())
-        outer = sums["d d'"]
-        bases = self.basis[:, :, : outer.shape[2]]
-        norms = np.square(sum(b @ part @ b.T for b, part in zip(bases, outer, strict=True))).sum((1, 2))
+        norms = _squared_norms(self.basis, sums["d d'"])
         if self.by_level:
             for contrast in range(len(norms)):
                 by_level = sums[f"level dd {contrast}"].sum(0) ** 2
@@ -267,6 +265,20 @@ class Sandwich:
 def _seen(sums: Sums) -> Array:
     """The sum of a - |d|^2: a contrast's squared length, less its weight on rows of leverage 1."""
     return np.asarray((sums["seen"] if "seen" in sums else sums["a"] - sums["dd"]).sum(0))
+
+
+def _squared_norms(bases: Array, parts: Array) -> Array:
+    """For each contrast, of the sum over cells of basis @ part @ basis'. In batches, to bound the memory."""
+    bases = bases[:, :, : parts.shape[2]]
+    cells, p, r = bases.shape
+    stacked, step = bases.mT.reshape(cells * r, p), (1 << 18) // (p * max(p, cells * r)) + 1
+    norms = []
+    for start in range(0, parts.shape[1], step):
+        batch = parts[:, start : start + step]
+        right = (batch.reshape(cells, -1, r) @ bases.mT).reshape(cells, -1, r, p).swapaxes(0, 1)
+        total = (stacked.T @ right.reshape(-1, cells * r, p)).reshape(-1, p * p)
+        norms.append(np.vecdot(total, total))
+    return np.concatenate(norms)
 
 
 def _times(values: Array, factor: Array | None) -> Array:

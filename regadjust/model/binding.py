@@ -20,7 +20,7 @@ from regadjust.model.design import Design, arm_sums
 from regadjust.model.folds import MAX_FOLDS, assign_folds
 from regadjust.model.history import apply_saved
 from regadjust.model.interpreter import Interpreter, is_ratio
-from regadjust.model.terms import Parts, Role, sort_terms
+from regadjust.model.terms import Part, Parts, Role, sort_terms
 from regadjust.model.theta import Theta
 from regadjust.model.values import Labels, Numbers
 
@@ -46,6 +46,7 @@ class Model:
     lost: tuple[int, ...] = ()  # by arm: rows left out for a missing outcome
     notes: tuple[str, ...] = ()
     state: dict[str, Any] = field(default_factory=dict)
+    parts: Sequence[Part] = ()  # the covariates as they were written
 
     @property
     def target(self) -> Expr:
@@ -123,6 +124,7 @@ def bind(design: Design, formula: Formula, *, gaps: bool) -> Steps[Model]:
         lost=lost,
         notes=tuple(notes),
         state=interpreter.state,
+        parts=parts.covariates,
     )
 
 

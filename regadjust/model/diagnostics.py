@@ -28,7 +28,7 @@ def free_checks(sample: Sample) -> list[Finding]:
         )
     if model.lost and not sample.moments_only:
         findings.append(_outcome_loss(sample))
-    if model.kind == "mean" and sample.block.weight is None and sample.is_flag(model.target):
+    if model.kind == "mean" and sample.block.weight is None and sample.outcome_is_flag:
         position = sample.position[model.target]
         ones = np.rint(
             sample.by_arm(sample.moments.cell_total)[:, position]

@@ -64,17 +64,16 @@ def _maps(sample: Sample, covariates: list[Covariate]) -> Array:
 def _offset(sample: Sample, model: Model, outcome: Array) -> tuple[Array, Array, list[str]]:
     """Theta, and each cell's map of theta (x - mean x)."""
     moments, arms = sample.moments, len(sample.design.arms)
-    cells = np.arange(len(moments.weight))
-    cuped = model.playing("cuped")
-    theta = np.zeros((len(cells), len(outcome), len(cuped)))
-    notes: list[str] = []
-    offset = np.zeros((len(cells), *outcome.shape))
+    cuped, offset = model.playing("cuped"), np.zeros((len(moments.weight), *outcome.shape))
     offsets = [covariate for covariate in model.playing("offset") if covariate.kind != "missing"]
     if not cuped and not offsets:
-        return theta[0], offset, notes
+        return outcome[:, :0], offset, []
+    cells, theta = np.arange(len(offset)), np.zeros((len(offset), len(outcome), len(cuped)))
+    notes: list[str] = []
     # A ratio's given slope is in the ratio's units, and acts on its numerator.
     unit = sample.outcome_means[1] if model.kind == "ratio" else 1
-    offset[:, 0] = _maps(sample, offsets).sum(0) * unit
+    if offsets:
+        offset[:, 0] = _maps(sample, offsets).sum(0) * unit
     if isinstance(model.theta, tuple):
         theta[:, 0, [covariate.kind != "missing" for covariate in cuped]] = np.multiply(model.theta, unit)
     elif cuped:

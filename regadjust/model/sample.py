@@ -63,7 +63,7 @@ class Sample:
         outcomes = self.maps(list(self.model.outcomes.values()))
         return np.asarray(outcomes @ (self.moments.grand_mean + self.moments.shift))
 
-    @property
+    @cached_property
     def linearisation(self) -> Array:
         """(1, outcomes): the weights that make one outcome of a ratio's two, at the pooled means."""
         if self.model.kind != "ratio":
@@ -89,6 +89,10 @@ class Sample:
         mean = moments.grand_mean[position] + moments.shift[position]
         return bool(0 < mean < 1 and abs(moments.variance[position] / (mean - mean**2) - 1) < 1e-9)
 
+    @cached_property
+    def outcome_is_flag(self) -> bool:
+        return self.is_flag(self.model.target)
+
     def by_arm(self, by_cell: Array) -> Array:
         if len(by_cell) == len(self.design.arms):
             return by_cell
@@ -111,7 +115,7 @@ class Sample:
     def randomised_per_arm(self) -> Array:
         return count_units(self.design, self.block.where, self.rows_per_arm)
 
-    @property
+    @cached_property
     def randomised_units(self) -> int:
         return int(self.randomised_per_arm.sum())
 

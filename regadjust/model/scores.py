@@ -149,8 +149,9 @@ def _without_noise(linear: Linear, variance: Variance) -> list[Array]:
     """A variance that is only rounding error is zero, so that it never yields a p-value."""
     regression = linear.regression
     noise = np.abs(regression.residual).max(0) @ regression.moments.noise
-    floor = (noise**2 * (100 / regression.moments.total_weight / regression.moments.n)).repeat(
-        regression.arms
+    floor = noise**2 * (100 / regression.moments.total_weight / regression.moments.n)
+    parts = [variance.sample, variance.population]
+    real = np.array([part.diagonal() for part in parts]) > floor.repeat(regression.arms)
+    return (
+        parts if real.all() else [part * np.outer(kept, kept) for part, kept in zip(parts, real, strict=True)]
     )
-    parts = variance.sample, variance.population
-    return [part * (real := part.diagonal() > floor) * real[:, None] for part in parts]

@@ -26,7 +26,7 @@ def skew_of(linear: Linear) -> Steps[Skew | None]:
     )
     if not second.any():
         return None
-    has_tail = sample.randomised_units < moments.n or not sample.is_flag(sample.model.target)
+    has_tail = sample.randomised_units < moments.n or not sample.outcome_is_flag
     return Skew(n.tolist(), variance, second.tolist(), third.tolist(), has_tail)
 
 
