@@ -104,3 +104,11 @@ def test_the_formulas_that_it_reports_can_be_typed_back():
 def test_slopes_on_two_scales_say_so():
     experiment = ra.Experiment(trial(), treatment="t")
     assert "on the poisson model's scale" in words(experiment.compare("k ~ t + x", family="poisson"))
+
+
+def test_a_saved_interaction_is_in_the_one_step_formula():
+    saved = ra.learn_theta("y ~ x * z", trial(seed=1))
+    experiment = ra.Experiment(trial(), treatment="t", context={"saved": saved})
+    ancova = experiment.compare("y ~ t + cuped(x, z, theta=saved)").fits["ancova"]
+    assert ancova.formula == "y ~ t + x + z + x:z"
+    assert_same(experiment.fit(ancova.formula), ancova)

@@ -40,8 +40,9 @@ def as_text(view: View) -> str:
         blocks.append("\n".join([printable(table.caption), *lines] if table.caption else lines))
     blocks.append("\n".join(map(_wrapped, (view.answer, *view.findings))))
     indent = max((len(label) for label, _ in view.method), default=4) + 2
-    facts = [*view.method, *(("Note", note) for note in view.notes)]
-    blocks.append("\n".join(_wrapped(text, f"{label}:".ljust(indent), " " * indent) for label, text in facts))
+    blocks.append(
+        "\n".join(_wrapped(text, f"{label}:".ljust(indent), " " * indent) for label, text in view.facts)
+    )
     return "\n\n".join(filter(None, blocks))
 
 
@@ -66,10 +67,9 @@ def html_table(table: Table) -> str:
 
 
 def html_facts(view: View) -> str:
-    facts = [*view.method, *(("Note", note) for note in view.notes)]
     return (
         "<dl>"
-        + "".join(f"<dt>{escape(label)}</dt><dd>{escape(text)}</dd>" for label, text in facts)
+        + "".join(f"<dt>{escape(label)}</dt><dd>{escape(text)}</dd>" for label, text in view.facts)
         + "</dl>"
     )
 
@@ -97,10 +97,9 @@ def as_markdown(view: View) -> str:
             markdown_text(table.caption),
             "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows)),
         ]
-    facts = [*view.method, *(("Note", note) for note in view.notes)]
     blocks += [
         *map(markdown_text, view.findings),
-        "\n".join(f"- **{label}:** {markdown_text(text)}" for label, text in facts),
+        "\n".join(f"- **{label}:** {markdown_text(text)}" for label, text in view.facts),
     ]
     return "\n\n".join(filter(None, blocks))
 

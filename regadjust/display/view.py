@@ -22,6 +22,10 @@ class View:
     method: Sequence[tuple[str, str]] = ()
     notes: Sequence[str] = ()
 
+    @property
+    def facts(self) -> list[tuple[str, str]]:
+        return [*self.method, *(("Note", note) for note in self.notes)]
+
 
 def number(value: float, precision: float | None = None, *, signed: bool = False) -> str:
     """Shown to the digits that its standard error, `precision`, warrants: three of that error's own."""

@@ -18,7 +18,7 @@ from regadjust.formula.syntax import Factor
 from regadjust.model.covariates import Covariate, bind_covariates
 from regadjust.model.design import Design, arm_sums
 from regadjust.model.folds import MAX_FOLDS, assign_folds
-from regadjust.model.history import apply_saved
+from regadjust.model.history import apply_saved, parts_of
 from regadjust.model.interpreter import Interpreter, is_ratio
 from regadjust.model.terms import Part, Parts, Role, sort_terms
 from regadjust.model.theta import Theta
@@ -83,10 +83,10 @@ def bind(design: Design, formula: Formula, *, gaps: bool) -> Steps[Model]:
     options = (yield from interpreter.options(parts.cuped)) if parts.cuped else {}
     theta, folds = options.get("theta"), None
     saved = isinstance(theta, Theta)
-    covariates = yield from bind_covariates(
-        interpreter, [p for p in parts.covariates if not (saved and p.role == "cuped")], gaps
-    )
+    written = [part for part in parts.covariates if not (saved and part.role == "cuped")]
+    covariates = yield from bind_covariates(interpreter, written, gaps)
     if parts.cuped and isinstance(theta, Theta):
+        written += parts_of(theta)
         columns, theta = yield from apply_saved(interpreter, parts.cuped, theta, gaps)
         covariates += columns
     if parts.cuped and theta is not None and not (isinstance(theta, str) and theta in ("pooled", "control")):
@@ -124,7 +124,7 @@ def bind(design: Design, formula: Formula, *, gaps: bool) -> Steps[Model]:
         lost=lost,
         notes=tuple(notes),
         state=interpreter.state,
-        parts=parts.covariates,
+        parts=written,
     )
 
 

@@ -40,6 +40,10 @@ def column_key(name: str) -> str:
     return name.replace("[T.", "[").casefold()
 
 
+def parts_of(saved: Theta) -> list[Part]:
+    return [Part(term, "cuped", False, (False,) * len(term)) for term in parse(saved.formula).terms]
+
+
 def apply_saved(
     outer: Interpreter, cuped: Factor, saved: Theta, gaps: bool
 ) -> Steps[tuple[list[Covariate], list[float]]]:
@@ -60,8 +64,9 @@ def apply_saved(
                 f"learnt and is {now:.3g} now. Convert it to the old unit, or learn theta again."
             )
     interpreter = Interpreter(outer.design, outer.rows, state=copy.deepcopy(saved.state))
-    parts = [Part(term, "cuped", False, (False,) * len(term)) for term in learnt.terms]
-    columns = [c for c in (yield from bind_covariates(interpreter, parts, gaps)) if c.kind != "missing"]
+    columns = [
+        c for c in (yield from bind_covariates(interpreter, parts_of(saved), gaps)) if c.kind != "missing"
+    ]
     outer.notes += interpreter.notes
     return columns, _slopes(columns, saved, outer.notes)
 
