@@ -45,7 +45,9 @@ class Skew(NamedTuple):
         """
         slopes = [sum(self.third) / sum(self.second) * (1 / self.units[a] - 1 / self.units[b])]
         noisier, quieter = (a, b) if self.variance[a] > self.variance[b] else (b, a)
-        own = self._own_slope(noisier) * _dominance(self.variance[quieter], self.variance[noisier])
+        own = self._own_slope(noisier) * _dominance(
+            self.variance[quieter], self.variance[noisier], self.units[noisier]
+        )
         own *= 1 if noisier == a else -1
         slopes += [own] if own * effect > 0 else []
         harmless = _HARMLESS * error
@@ -68,10 +70,11 @@ def may_matter(units: list[float], variance: list[float]) -> bool:
     """Whether even the most skewed residuals could give a lean."""
     fewest, most = min(units), max(units)
     shared = (1 / fewest - 1 / most) / math.sqrt(1 / fewest + 1 / most) * min(_MOST, math.sqrt(sum(units)))
-    own = _dominance(min(variance), max(variance)) * min(_UNSEEN * _MOST / math.sqrt(fewest), 1)
+    own = _dominance(min(variance), max(variance), fewest) * min(_UNSEEN * _MOST / math.sqrt(fewest), 1)
     return max(shared, own) > _HARMLESS
 
 
-def _dominance(quieter: float, noisier: float) -> float:
-    """From 0 for equal variances to 1 once one is under 60% of the other."""
-    return min((1 - quieter / noisier) / 0.4, 1) if noisier > 0 else 0.0
+def _dominance(quieter: float, noisier: float, units: float) -> float:
+    """From 0 for like variances to 1. The fewer the units, the less it says that they look alike."""
+    alike = max(1 - units / 5000, 0.8)
+    return min(max((alike - quieter / noisier) / 0.4, 0), 1) if noisier > 0 else 0.0
