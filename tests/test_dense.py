@@ -10,6 +10,11 @@ from scipy import optimize, stats
 import regadjust as ra
 
 
+@pytest.fixture(autouse=True, params=[0, np.inf], ids=["own bases", "one basis"])
+def _either_basis(request, monkeypatch):
+    monkeypatch.setattr("regadjust.model.scores._FEW_NUMBERS", request.param)
+
+
 def arguments(data, y, method):
     x = data[["x", "z"]].to_numpy()
     levels = dense.dummies(data.g.to_numpy(str))[:, 1:]

@@ -22,7 +22,7 @@ from regadjust.model.skew import skew_of
 
 _MOST_SLOPE_DFS = 12
 _SMALL_SAMPLE = 2_000  # units; past this a slope's own degrees of freedom hardly matter
-_FEW_NUMBERS = 10_000  # rows x regressors; below this a cell's own basis costs more than it saves
+_FEW_NUMBERS = 10_000  # rows x regressors x contrasts; below this a cell's own basis saves no time
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,7 @@ def _variance(linear: Linear, predicted: Prediction | Regression) -> Steps[Varia
 
 def _swept(linear: Linear, targets: Targets, exact_df: bool) -> Steps[Variance]:
     sample, clustering = linear.sample, linear.sample.clustering
+    size = sample.moments.n * targets.contrasts.size
     sandwich = Sandwich(
         linear.regression,
         targets,
@@ -109,8 +110,7 @@ def _swept(linear: Linear, targets: Targets, exact_df: bool) -> Steps[Variance]:
         level=sample.level,
         level_leverage=not sample.grouping.levels_in_clusters,
         keep_influence=sample.keep_influence,
-        own_bases=(clustering is None or clustering.nested)
-        and sample.moments.n * len(linear.names) > _FEW_NUMBERS,
+        own_bases=(clustering is None or clustering.nested) and size > _FEW_NUMBERS,
         exact_df=exact_df,
     )
     if clustering:
