@@ -5,12 +5,16 @@ is too short on one side. In arms of equal size and spread the two skews cancel.
 """
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 _HARMLESS = 0.1  # an estimate this skewed costs a 95% t interval a quarter of a point
 _MOST = 100  # the skewness of one unit's residual that is reckoned with
 _UNSEEN = 2.5  # the most that an arm's own skew is multiplied by
 _TAIL_SEEN = 0.75  # a mean this skewed has a value from the tail in it already
+
+# A 0/1 outcome has no larger value to miss. Among compliers so few units carry the effect that an arm which
+# missed its tail looks like the control, so there a tail is assumed and not judged from the sample.
+Tail = Literal["none", "judged", "assumed"]
 
 
 class Lean(NamedTuple):
@@ -36,7 +40,7 @@ class Skew(NamedTuple):
     variance: list[float]  # of its mean, roughly
     second: list[float]  # sums of powers of its units' residuals
     third: list[float]
-    has_tail: bool  # a 0/1 outcome has no larger value to miss
+    tail: Tail
 
     def lean(self, a: int, b: int, effect: float, error: float) -> Lean:
         """With no effect the arms share one shape, which the small arm's own units would misjudge.
@@ -45,10 +49,8 @@ class Skew(NamedTuple):
         """
         slopes = [sum(self.third) / sum(self.second) * (1 / self.units[a] - 1 / self.units[b])]
         noisier, quieter = (a, b) if self.variance[a] > self.variance[b] else (b, a)
-        own = self._own_slope(noisier) * _dominance(
-            self.variance[quieter], self.variance[noisier], self.units[noisier]
-        )
-        own *= 1 if noisier == a else -1
+        share = _dominance(self.variance[quieter], self.variance[noisier], self.units[noisier], self.tail)
+        own = self._own_slope(noisier) * (share if noisier == a else -share)
         slopes += [own] if own * effect > 0 else []
         harmless = _HARMLESS * error
         sides = -min(slopes), max(slopes)
@@ -60,21 +62,22 @@ class Skew(NamedTuple):
         if not (second > 0 and third):
             return 0.0
         skewness = abs(third) / second * math.sqrt(units / second)
-        gain = (
-            min(3 * skewness - 1, _UNSEEN, _TAIL_SEEN * math.sqrt(units) / skewness) if self.has_tail else 1
-        )
+        judged = {"none": 1, "judged": 3 * skewness - 1, "assumed": _UNSEEN}[self.tail]
+        gain = min(judged, _UNSEEN, _TAIL_SEEN * math.sqrt(units) / skewness)
         return max(gain, 1) * third / second / units
 
 
-def may_matter(units: list[float], variance: list[float]) -> bool:
+def may_matter(units: list[float], variance: list[float], tail: Tail) -> bool:
     """Whether even the most skewed residuals could give a lean."""
     fewest, most = min(units), max(units)
     shared = (1 / fewest - 1 / most) / math.sqrt(1 / fewest + 1 / most) * min(_MOST, math.sqrt(sum(units)))
-    own = _dominance(min(variance), max(variance), fewest) * min(_UNSEEN * _MOST / math.sqrt(fewest), 1)
+    own = _dominance(min(variance), max(variance), fewest, tail) * min(_UNSEEN * _MOST / math.sqrt(fewest), 1)
     return max(shared, own) > _HARMLESS
 
 
-def _dominance(quieter: float, noisier: float, units: float) -> float:
+def _dominance(quieter: float, noisier: float, units: float, tail: Tail) -> float:
     """From 0 for like variances to 1. The fewer the units, the less it says that they look alike."""
+    if tail == "assumed":
+        return 1.0
     alike = max(1 - units / 5000, 0.8)
     return min(max((alike - quieter / noisier) / 0.4, 0), 1) if noisier > 0 else 0.0

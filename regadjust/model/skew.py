@@ -3,7 +3,7 @@
 from regadjust.arrays import Array
 from regadjust.engines.base import Rows, Sums
 from regadjust.engines.steps import Steps
-from regadjust.estimation.skew import Skew, may_matter
+from regadjust.estimation.skew import Skew, Tail, may_matter
 from regadjust.model.linear import Linear
 from regadjust.model.scatter import over_units
 
@@ -16,7 +16,10 @@ def skew_of(linear: Linear) -> Steps[Skew | None]:
     residual = mix @ regression.residual
     weight = sample.by_arm(moments.cell_total[:, 0])
     variance = (sample.by_arm(((moments.root @ residual.mT) ** 2).sum((1, 2))) / weight / n).tolist()
-    if not may_matter(n.tolist(), variance):
+    tail: Tail = "assumed" if sample.model.kind == "complier" else "judged"
+    if sample.outcome_is_flag and sample.randomised_units == moments.n:
+        tail = "none"
+    if not may_matter(n.tolist(), variance, tail):
         return None
     sums = yield from over_units(sample, _powers, residual, regression.alpha_left @ mix.T)
     size = weight / n  # of a typical unit
@@ -26,8 +29,7 @@ def skew_of(linear: Linear) -> Steps[Skew | None]:
     )
     if not second.any():
         return None
-    has_tail = sample.randomised_units < moments.n or not sample.outcome_is_flag
-    return Skew(n.tolist(), variance, second.tolist(), third.tolist(), has_tail)
+    return Skew(n.tolist(), variance, second.tolist(), third.tolist(), tail)
 
 
 def _powers(rows: Rows, repeated: Array, u: Array) -> Sums:
