@@ -8,6 +8,7 @@ from helpers import assert_row, first, trial
 from scipy import optimize, stats
 
 import regadjust as ra
+from regadjust.model import scores
 
 
 @pytest.fixture(autouse=True, params=[0, np.inf], ids=["own bases", "one basis"])
@@ -79,19 +80,56 @@ def test_many_small_clusters_take_the_series_and_stay_exact():
     )
 
 
-def test_large_sample_df_moves_no_p_value():
-    """With many rows the df's smallest term is bounded and not summed."""
-    rng = np.random.default_rng(0)
-    n = 400_000
-    t, x = rng.integers(0, 2, n), rng.normal(size=n)
-    y = x + 0.005 * t + rng.normal(size=n)
-    Q, R = np.linalg.qr(np.c_[np.ones(n), t, x])
-    h = (Q**2).sum(1)
-    a = (Q @ np.linalg.inv(R)[1]) ** 2 / (1 - h)
+def by_qr(X, y, w=1.0):
+    """The HC2 error and df of X's second coefficient, with no n x n matrix."""
+    Q, R = np.linalg.qr(X * np.sqrt(np.reshape(w, (-1, 1))))
+    h, y = (Q**2).sum(1), y * np.sqrt(w)
+    a = (Q @ np.linalg.inv(R)[1]) ** 2 / np.where(h < 1 - 1e-9, 1 - h, np.inf)
     df = (a @ (1 - h)) ** 2 / (a**2 @ (1 - 2 * h) + (((Q.T * a) @ Q) ** 2).sum())
-    row = first(ra.Experiment(trial().iloc[:0, :0].assign(t=t, x=x, y=y), treatment="t").fit("y ~ t + x"))
+    return np.sqrt(a @ (y - Q @ (Q.T @ y)) ** 2), df
+
+
+@pytest.mark.parametrize(
+    ("n", "treated", "case", "df_tolerance"),
+    [
+        (400_000, 0.2, "plain", 1e-8),
+        (1_500_000, 0.5, "plain", 1e-6),
+        (1_500_000, 0.5, "lone level", 1e-5),
+        (1_500_000, 0.5, "weights", 1e-5),
+        (1_500_000, 0.5, "imbalance", 1e-5),
+        (1_500_000, 0.001, "plain", 1e-8),
+    ],
+)
+def test_large_sample_df_moves_no_p_value(n, treated, case, df_tolerance):
+    """Past a million rows the sums behind the df are cut short, if that is provably harmless."""
+    rng = np.random.default_rng(0)
+    t = (rng.random(n) < treated).astype(int)
+    x = rng.lognormal(size=n) + 5 * t * (case == "imbalance")
+    k = np.arange(n) == 7 if case == "lone level" else rng.normal(20, 4, n)
+    w = rng.uniform(0.5, 2, n) if case == "weights" else 1.0
+    y = x + 0.005 * t + rng.normal(size=n) * np.sqrt(x)
+    error, df = by_qr(np.c_[np.ones(n), t, x, k], y, w)
+    data = pd.DataFrame({"t": t, "x": x, "k": k, "y": y, "w": w})
+    experiment = ra.Experiment(data, treatment="t", weights="w" if case == "weights" else None)
+    row = first(experiment.fit("y ~ t + x + k", se="HC2"))
+    assert row.std_error == pytest.approx(error, rel=1e-10)
     assert row.p_value == pytest.approx(2 * stats.t.sf(abs(row.statistic), df), abs=1e-9)
-    assert row.df == pytest.approx(df, rel=1e-4)
+    assert row.df == pytest.approx(df, rel=df_tolerance)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_moments_bound_the_df_however_wild_the_rows(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    n, doubts = 3_000, []
+    t = (rng.random(n) < rng.choice([0.5, 0.1])).astype(int)
+    x, y = rng.standard_cauchy(n) ** rng.integers(1, 3) + t * rng.choice([0, 5]), rng.normal(size=n)
+    monkeypatch.setattr(scores, "_LARGE_SAMPLE", 0)
+    monkeypatch.setattr(scores, "harmless", lambda doubt: doubts.append(doubt[0]) or True)
+    formula, X = "y ~ t + x", np.c_[np.ones(n), t, x]
+    if seed % 2:
+        formula, X = "y ~ t * x", np.c_[X, t * (x - x.mean())]
+    row = first(ra.Experiment(pd.DataFrame({"t": t, "x": x, "y": y}), treatment="t").fit(formula))
+    assert 0 < abs(1 / row.df - 1 / by_qr(X, y)[1]) <= doubts[0]
 
 
 @pytest.mark.parametrize("target", ["population", "sample"])

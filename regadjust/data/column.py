@@ -106,11 +106,21 @@ def _offsets(numbers: Array) -> tuple[Array, Array] | None:
         return numbers.astype(np.int8), np.array([False, True])
     if numbers.dtype.kind not in "iu" or not len(numbers):
         return None
-    windows = [numbers[start : start + _CACHED_ROWS] for start in range(0, len(numbers), _CACHED_ROWS)]
-    lows, highs = zip(*[(int(window.min()), int(window.max())) for window in windows], strict=True)
-    low, span = min(lows), max(highs) - min(lows) + 1
-    if span > len(numbers) or span > np.iinfo(numbers.dtype).max or max(highs) >= 2**62:
+    numbers = _narrowed(numbers)
+    low, high = int(numbers.min()), int(numbers.max())
+    span = high - low + 1
+    if span > len(numbers) or span > np.iinfo(numbers.dtype).max or high >= 2**62:
         return None
-    codes = np.empty(len(numbers), dtype=np.min_scalar_type(-span))
-    np.subtract(numbers, low, out=codes, casting="unsafe")
-    return codes, np.arange(low, low + span)
+    codes = numbers - low if low else numbers
+    return codes.astype(np.min_scalar_type(-span), copy=False), np.arange(low, high + 1)
+
+
+def _narrowed(integers: Array) -> Array:
+    """In one byte each if they are all small, as arms are. The column is then read from memory only once."""
+    narrow = np.empty(len(integers), dtype=np.int8)
+    for start in range(0, len(integers), _CACHED_ROWS):
+        window = slice(start, start + _CACHED_ROWS)
+        if not 0 <= np.bitwise_or.reduce(integers[window]) < 64:
+            return integers
+        narrow[window] = integers[window]
+    return narrow

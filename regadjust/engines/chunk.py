@@ -111,8 +111,8 @@ class Chunk:
         for row, expr, by in zip(z, columns, shift, strict=True):
             if expr is ONE:
                 row.fill(1 - by)
-            else:
-                _subtract(self.value(expr, row), by, row)
+            elif (values := self.value(expr, row)) is not row or by:
+                _subtract(values, by, row)
         return z
 
     def cells(self, block: Block) -> list[tuple[int, Array]]:
@@ -169,7 +169,7 @@ class ArrayRows(Rows):
 
     def gram(self, left: Array, right: Array) -> Array:
         # dot frees the GIL where matmul does not, and BLAS does thin matrices twice as fast row by row.
-        if len(left) > 10 or len(left) == 8 or left.shape[1] < 4096:
+        if len(left) > 10 or left.shape[1] < 4096:
             return np.asarray(np.dot(left, right.T))
         gram = np.empty((len(left), len(left)))
         for j, values in enumerate(right):

@@ -17,7 +17,7 @@ from regadjust.engines.threads import in_parallel
 from regadjust.progress import progress
 
 T = TypeVar("T")
-CHUNK_ROWS = 1 << 17
+CHUNK_ROWS = 1 << 16
 CHUNK_NUMBERS = 1 << 21
 SAMPLE_ROWS = 256
 
@@ -58,7 +58,7 @@ def chunk_rows(jobs: Sequence[Job]) -> int:
     rows = min(CHUNK_ROWS, max(CHUNK_NUMBERS // width, 1024))
     if all(isinstance(job, RowJob) for job in jobs):  # a kernel sees one cell of a chunk at a time
         rows *= min(max(min(job.block.cells for job in jobs) // 2, 1), 4)
-    return max(rows, min(2 * groups, 4 * CHUNK_ROWS))
+    return max(rows, min(2 * groups, 8 * CHUNK_ROWS))
 
 
 def batches_for(layout: Layout, jobs: Sequence[ClusterJob]) -> list[Batch]:
@@ -79,6 +79,7 @@ def run_row_jobs(jobs: Sequence[tuple[int, RowJob]], chunk: Chunk) -> list[Part]
         for cell, index in splits[split]:
             rows = chunk.at(index).rows(block, cell)
             parts += [(position, cell, job.kernel(rows)) for position, job in sharing]
+            del rows  # so that the next cell reuses this memory while it is in cache
     return parts
 
 
@@ -87,6 +88,8 @@ class MemoryEngine(Engine):
         super().__init__(table.names, table.from_file)
         self.table, self.rows, self.ordered = table, table.rows, table.ordered
         self._columns: dict[str | Expr, Column] = {}
+        if self.rows > CHUNK_ROWS:
+            self.near_enough = 8  # saves a pass over the column, for at most two digits of sixteen
 
     def column(self, source: Expr | str) -> Column:
         key = source.args[0] if isinstance(source, Expr) and source.op == "column" else source
@@ -175,7 +178,7 @@ class MemoryEngine(Engine):
     def _each(self, work: Callable[[T], list[Part]], items: list[T]) -> Iterable[list[Part]]:
         total = len(items)
         consumed = (items.pop() for _ in range(total))  # a finished chunk's columns are freed
-        if total == 1 or self.rows < CHUNK_ROWS // 8:
+        if total == 1 or self.rows < CHUNK_ROWS // 4:
             return map(work, consumed)
         return progress(in_parallel(work, consumed), "Sweeping rows", total)
 

@@ -60,14 +60,19 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         with np.errstate(all="ignore"):
             return work(item)
 
+    def finished(count: int) -> Iterator[R]:
+        """Several at a time, since each waking of this thread takes the GIL from a worker."""
+        if count:
+            pending[count - 1].exception()
+        return (pending.popleft().result() for _ in range(count))
+
     pending: deque[Future[R]] = deque()
     with single_blas(), ThreadPoolExecutor(WORKERS) as pool:
         for item in items:
             pending.append(pool.submit(quietly, item))
-            if len(pending) > 2 * WORKERS:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+            if len(pending) == 4 * WORKERS:
+                yield from finished(2 * WORKERS)
+        yield from finished(len(pending))
 
 
 def one_ahead(items: Iterator[T]) -> Iterator[T]:

@@ -133,15 +133,8 @@ class Sandwich:
             q = derived[self.leverage]
             h = _times(rows.squares(q), w)
             scale = rows.inverse_root(1 - h, _NO_SLACK)
-            t = derived[self.t]
-            t *= scale
-            a = _times(np.multiply(t, t, out=t), w)
-            repeated = _times(a, rows.count)
-            sums = {"a": rows.sums(repeated), "dd": rows.dots(repeated, h[None])}
-            if self.power == 0.5:
-                sums |= {"a a": rows.dots(repeated, a), "a dd": rows.dots(repeated, a * h)}
-                if self.exact_df:
-                    sums |= self._row_dd(rows, q, _times(repeated, w))
+            if self.l.size:
+                sums = self._for_df(rows, derived[self.t], q, h, scale)
             e *= scale if self.power == 0.5 else scale * scale
         influence = _times(self._influence(derived, e), w)
         return sums | {"meat": rows.gram(_times(influence, rows.count), influence)}
@@ -152,8 +145,20 @@ class Sandwich:
         scale = rows.inverse_root(1 - _times(rows.squares(derived[self.leverage]), rows.weight), _NO_SLACK)
         return _times(derived[self.t] * (outcome @ derived[: self.outcomes] * scale * scale), rows.weight)
 
+    def _for_df(self, rows: Rows, t: Array, q: Array, h: Array, scale: Array) -> Sums:
+        """The sums of a = t^2 / (1 - h) and d d' = a q q' that the degrees of freedom need. Overwrites t."""
+        t *= scale
+        a = _times(np.multiply(t, t, out=t), rows.weight)
+        repeated = _times(a, rows.count)
+        sums = {"a": rows.sums(repeated), "dd": rows.dots(repeated, h[None])}
+        if self.power == 0.5:
+            sums |= {"a a": rows.dots(repeated, a), "a dd": rows.dots(repeated, a * h)}
+            if self.exact_df:
+                sums |= self._row_dd(rows, q, _times(repeated, rows.weight))
+        return sums
+
     def _row_dd(self, rows: Rows, q: Array, a: Array) -> Sums:
-        """The sum of d d' = a q q'. Each level has a coordinate of its own, so that part is by level."""
+        """Each level has a coordinate of its own, so that part of d d' is by level."""
         sums = {"d d'": rows.grams(a, q[self.by_level :])}
         if self.level is not None:
             for contrast, weight in enumerate(a):
@@ -241,25 +246,46 @@ class Sandwich:
             influence = Influence(np.concatenate([ids for _, ids, _ in batches]), scores, scores + spread)
         contrasts = self.targets.contrasts.shape[1]
         df, settled = np.full(contrasts, residual_df if self.se in ROW_ERRORS else clusters - 1.0), True
-        if self.power == 0.5:
+        if self.power == 0.5 and contrasts:
             df, settled = self._satterthwaite(sums)
-        unseen = 1 - _seen(sums) / (self.l**2).sum(0) if self.power else np.zeros(contrasts)
+        unseen = 1 - _seen(sums) / (self.l**2).sum(0) if self.l.size else np.zeros(contrasts)
         return Variance(coefficients, sample, population, df, unseen, settled, influence)
 
     def _satterthwaite(self, sums: Sums) -> tuple[Array, bool]:
         """Also whether the value is sure to move no p-value by 1e-9."""
         seen, aa, add = _seen(sums), sums["a a"].sum(0), sums["a dd"].sum(0)
         if not self.exact_df:
-            # |sum d d'|^2 lies between trace^2 / rank and sum a |d|^2. A p-value's slope in 1/df is under
-            # 0.32.
+            # |sum d d'|^2 lies between trace^2 / rank and sum a |d|^2.
             doubt = add - sums["dd"].sum(0) ** 2 / self.regression.parameters
-            return seen**2 / (aa - add), bool((0.32 * doubt / seen**2 < 1e-9).all())
+            return seen**2 / (aa - add), harmless(doubt / seen**2)
         norms = _squared_norms(self.basis, sums["d d'"])
         if self.by_level:
             for contrast in range(len(norms)):
                 by_level = sums[f"level dd {contrast}"].sum(0) ** 2
                 norms[contrast] += by_level[0].sum() + 2 * by_level[1:].sum()
         return seen**2 / (aa - 2 * add + norms), True
+
+
+def doubt_given_moments(regression: Regression, contrasts: Array) -> Array:
+    """How far 1/df can differ between two sets of unweighted rows with the same moments.
+
+    A row's weight t in a contrast is nearly its arm's mean weight, and the moments bound the rest.
+    """
+    moments, solution, p = regression.moments, regression.solution, regression.parameters
+    on_x = contrasts[:-1].T @ solution.r_inverse @ solution.r_inverse.T
+    t = on_x @ regression.x
+    t[:, :, 0] += contrasts[-1] / moments.n - on_x @ regression.x_mean
+    mean, within = (moments.mean @ t.mT)[:, 0], ((moments.root @ t.mT) ** 2).sum((0, 1))
+    length = moments.count[:, 0] @ mean**2 + within
+    one, some, many = (
+        (np.sqrt(rows) * np.abs(mean).max(0) + np.sqrt(within)) ** 2 / length for rows in (1, p, 2 * p)
+    )  # the most of a contrast's squared length that so many rows can hold
+    return np.asarray(3 * one**2 + 4 * one * some + 2 * many**2)
+
+
+def harmless(doubt: Array) -> bool:
+    """Whether this doubt in 1/df moves no p-value by 1e-9. A p-value's slope in 1/df is under 0.32."""
+    return bool((0.32 * doubt < 1e-9).all())
 
 
 def _seen(sums: Sums) -> Array:

@@ -15,13 +15,14 @@ from regadjust.errors import RegadjustError
 from regadjust.estimation.differences import variance_of_differences
 from regadjust.estimation.means import ArmMeans
 from regadjust.estimation.regression import Regression
-from regadjust.estimation.sandwich import Sandwich, Targets, Variance
+from regadjust.estimation.sandwich import Sandwich, Targets, Variance, doubt_given_moments, harmless
 from regadjust.model.linear import Linear
 from regadjust.model.metrics import effective_units, metric_means
 from regadjust.model.skew import skew_of
 
 _MOST_SLOPE_DFS = 12
 _SMALL_SAMPLE = 2_000  # units; past this a slope's own degrees of freedom hardly matter
+_LARGE_SAMPLE = 1_000_000  # rows; up to here exact degrees of freedom cost a few milliseconds
 _FEW_NUMBERS = 10_000  # rows x regressors x contrasts; below this a cell's own basis saves no time
 
 
@@ -91,18 +92,28 @@ def _variance(linear: Linear, predicted: Prediction | Regression) -> Steps[Varia
         contrasts += list(np.eye(len(gradient))[tested[:: len(tested) // _MOST_SLOPE_DFS + 1]])
     targets = Targets(gradient, predicted.spread, np.array(contrasts).T)
 
-    # Bounding the df's last term is cheaper than summing it, and will do if each column has many rows.
+    if sample.clustering or sample.moments_only or sample.units <= _LARGE_SAMPLE:
+        return (yield from _swept(linear, targets))
+    return (yield from _sparing_df(linear, targets))
+
+
+def _sparing_df(linear: Linear, targets: Targets) -> Steps[Variance]:
+    """The sums for the df are a good part of a long sweep. Leave out those that can move no p-value."""
+    sample, regression = linear.sample, linear.regression
+    if sample.is_plain and harmless(doubt_given_moments(regression, targets.contrasts)):
+        rough = yield from _swept(replace(linear, sample=replace(sample, moments_only=True)), targets)
+        variance = yield from _swept(linear, replace(targets, contrasts=targets.contrasts[:, :0]))
+        return variance._replace(df=rough.df, unseen=rough.unseen)
+    # The df's last term can be bounded instead, which will do if each column has many rows.
     columns = len(linear.names) + 4 * len(regression.alpha) ** 2 / sample.moments.n + 1
-    exact_df = sample.clustering is not None or columns > 8e-9 * float(sample.rows_per_arm.min()) ** 2
+    exact_df = columns > 8e-9 * float(sample.rows_per_arm.min()) ** 2
     variance = yield from _swept(linear, targets, exact_df)
-    if variance.df_is_settled or sample.moments_only:
-        return variance
-    return (yield from _swept(linear, targets, True))
+    return variance if variance.df_is_settled else (yield from _swept(linear, targets))
 
 
-def _swept(linear: Linear, targets: Targets, exact_df: bool) -> Steps[Variance]:
+def _swept(linear: Linear, targets: Targets, exact_df: bool = True) -> Steps[Variance]:
     sample, clustering = linear.sample, linear.sample.clustering
-    size = sample.moments.n * targets.contrasts.size
+    size = sample.moments.n * len(targets.gradient) * max(targets.contrasts.shape[1], 1)
     sandwich = Sandwich(
         linear.regression,
         targets,
