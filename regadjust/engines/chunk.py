@@ -11,6 +11,8 @@ from regadjust.arrays import Array
 from regadjust.engines.base import Block, Rows
 from regadjust.engines.expr import ONE, UNARY, Expr
 
+_FLOAT = np.dtype(float)
+
 
 def _subtract(values: Any, by: Any, out: Array | None = None) -> Any:
     if getattr(values, "dtype", None) == np.int64 and isinstance(by, float) and 2**53 < abs(by) < 2**62:
@@ -63,10 +65,10 @@ class Chunk:
         values = values[self.window]
         if self.index is None:
             return values
-        if not values.flags.c_contiguous:
+        if values.strides[0] != values.itemsize:
             return np.asarray(values[self.index])
-        out = scratch if values.dtype == float else None
-        return values.take(self.index, out=out, mode="wrap")  # the default mode checks and copies
+        out = scratch if values.dtype is _FLOAT else None
+        return values.take(self.index, 0, out, "wrap")  # the default mode checks and copies
 
     def value(self, expr: Expr, scratch: Array | None = None) -> Any:
         """The result may be written to `scratch`, which saves a trip through memory."""
@@ -117,7 +119,9 @@ class Chunk:
 
     def cells(self, block: Block) -> list[tuple[int, Array]]:
         """The positions of the chunk's analysed rows, cell by cell."""
-        cell = np.broadcast_to(self.value(block.cell), self.size)
+        cell = self.value(block.cell)
+        if not getattr(cell, "ndim", 0):
+            cell = np.full(self.size, cell)
         if block.where is not None:
             cell = np.where(self.value(block.where), cell, -1)
         if block.cells <= 4:
@@ -130,9 +134,8 @@ class Chunk:
         return [(code, index) for code, index in enumerate(indices) if len(index)]
 
     def rows(self, block: Block, cell: int | Array) -> "ArrayRows":
-        weight, count = (
-            None if expr is None else self.floats(expr) for expr in (block.weight, block.repeats)
-        )
+        weight = None if block.weight is None else self.floats(block.weight)
+        count = None if block.repeats is None else self.floats(block.repeats)
         return ArrayRows(self.matrix(block.columns, block.shift), cell, weight, count, self.value)
 
 
@@ -173,7 +176,7 @@ class ArrayRows(Rows):
             return np.asarray(np.dot(left, right.T))
         gram = np.empty((len(left), len(left)))
         for j, values in enumerate(right):
-            gram[j, j:] = gram[j:, j] = np.dot(left[j:], values)
+            gram[j:, j] = left[j:].dot(values, gram[j, j:])
         return gram
 
     def grams(self, weights: Array, values: Array) -> Array:

@@ -110,7 +110,7 @@ class MemoryEngine(Engine):
         return self
 
     def numbers(self, name: str) -> Array:
-        return self.column(name).numbers
+        return (self._columns.get(name) or self.column(name)).numbers
 
     def recoded(self, recoding: Expr) -> tuple[Array, Array | None]:
         column, table = self.column(recoding.args[0]), recoding.args[1].array
