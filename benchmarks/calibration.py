@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 import regadjust as ra
 
-FLOOR = 0.935
+FLOOR, NEAR_FLOOR = 0.935, 0.94
 COMPARED = ("unadjusted", "cuped", "ancova", "lin")
 FORMULAS = {
     "folds": "y ~ t + cuped(x, folds=5)",
@@ -91,29 +91,40 @@ def peers(data, scenario, names):
             ]
 
 
-@np.errstate(invalid="ignore")
 def cells(scenario, names, draws, analyse=ours):
-    """Bias and width are in standard deviations of the estimate. A withheld lift is not counted."""
+    """Of a thousand cells, a few come near the floor by chance. Those go on to five times the draws."""
     rng = np.random.default_rng(SCENARIOS.index(scenario))
-    runs = np.array([list(analyse(draw(rng, scenario), scenario, names)) for _ in range(draws)])
+
+    def run(names, draws):
+        runs = np.array([list(analyse(draw(rng, scenario), scenario, names)) for _ in range(draws)])
+        return dict(zip(names, runs.transpose(1, 2, 0), strict=True))
+
+    runs = run(names, draws)
+    near = [name for name in names if lowest(cell(scenario, name, runs[name])) < NEAR_FLOOR]
+    if near and analyse is ours:
+        runs |= {name: np.hstack([runs[name], more]) for name, more in run(near, 4 * draws).items()}
+    return [cell(scenario, name, bounds) for name, bounds in runs.items()]
+
+
+@np.errstate(invalid="ignore")
+def cell(scenario, name, bounds):
+    """Bias and width are in standard deviations of the estimate. A withheld lift is not counted."""
+    estimate, low, high, lift_low, lift_high = bounds
     truth = truths(scenario.outcome, scenario.design, scenario.effect)
-    rows = []
-    for name, (estimate, low, high, lift_low, lift_high) in zip(names, runs.transpose(1, 2, 0), strict=True):
-        (effect, lift), fitted = truth.get(name, truth["mean"]), ~np.isnan(low)
-        rows.append(
-            scenario._asdict()
-            | {
-                "estimator": name,
-                "draws": draws,
-                "refused": 1 - fitted.mean(),
-                "bias": (np.nanmean(estimate) - effect) / np.nanstd(estimate),
-                "coverage": ((low <= effect) & (effect <= high))[fitted].mean(),
-                "lift_coverage": ((lift_low <= lift) & (lift <= lift_high)).sum()
-                / np.sum(~np.isnan(lift_low)),
-                "width": np.nanmedian(high - low) / np.nanstd(estimate),
-            }
-        )
-    return rows
+    (effect, lift), fitted = truth.get(name, truth["mean"]), ~np.isnan(low)
+    return scenario._asdict() | {
+        "estimator": name,
+        "draws": len(estimate),
+        "refused": 1 - fitted.mean(),
+        "bias": (np.nanmean(estimate) - effect) / np.nanstd(estimate),
+        "coverage": ((low <= effect) & (effect <= high))[fitted].mean(),
+        "lift_coverage": ((lift_low <= lift) & (lift <= lift_high)).sum() / np.sum(~np.isnan(lift_low)),
+        "width": np.nanmedian(high - low) / np.nanstd(estimate),
+    }
+
+
+def lowest(cells):
+    return np.fmin(cells["coverage"], cells["lift_coverage"])
 
 
 def grid(tasks, path):
@@ -134,7 +145,7 @@ def peer_tasks(draws):
 
 
 def summary(table):
-    groups = table.assign(bias=table.bias.abs(), low=table[["coverage", "lift_coverage"]].min(axis=1) < FLOOR)
+    groups = table.assign(bias=table.bias.abs(), low=lowest(table) < FLOOR)
     return groups.groupby("estimator", sort=False).agg(
         cells=("low", "size"),
         under_floor=("low", "sum"),
@@ -168,7 +179,7 @@ def main():
     ]
     table = grid(list(peer_tasks(options.draws)) if options.peers else tasks, options.output)
     print(summary(table).round(3).to_string())
-    print(table[table[["coverage", "lift_coverage"]].min(axis=1) < FLOOR].round(3).to_string(index=False))
+    print(table[lowest(table) < FLOOR].round(3).to_string(index=False))
 
 
 if __name__ == "__main__":

@@ -40,6 +40,10 @@ def test_four_methods_share_two_sweeps(monkeypatch):
     assert sweeps == [1, 3]  # the moments; then ANCOVA's scores, Lin's, and the bins of the plots
     experiment.compare("y ~ t + x + z + g")
     assert sweeps[2:] == [1, 7]  # and each method's skew
+    weighted = ra.Experiment(trial(), treatment="t", weights="w")
+    sweeps.clear()
+    weighted.compare("ratio(y, z) ~ t + x", se="HC2")
+    assert sweeps == [1, 5]  # four sandwiches, and one count of the ratio's effective units
 
 
 def test_shrinkage_is_one_minus_r_squared_and_is_explained():

@@ -10,7 +10,7 @@ import numpy as np
 from regadjust.arrays import Array
 from regadjust.estimation.means import ArmMeans, to_effects
 from regadjust.estimation.moments import Moments
-from regadjust.estimation.sandwich import POWER, Variance
+from regadjust.estimation.sandwich import Variance, leverage_power
 
 
 def raw_means(moments: Moments, outcome: Array, se: str) -> ArmMeans:
@@ -58,7 +58,7 @@ def df_of_differences(n: Array) -> Array:
 def _scale(n: Array, se: str) -> Array:
     """The factor on a residual in its arm's mean."""
     factor = 1 / (1 - len(n) / n.sum()) if se in ("HC1", "classical") else 1.0
-    return np.array([factor**0.5 / size / (1 - 1 / size) ** POWER.get(se[-1], 0) for size in n.tolist()])
+    return np.array([factor**0.5 / size / (1 - 1 / size) ** leverage_power(se) for size in n.tolist()])
 
 
 def _of_levels(mixes: Array, scatter: Array, n: Array, se: str) -> Array:

@@ -43,7 +43,7 @@ class Moments:
     @property
     def gram(self) -> Array:
         """(c, K, K): the weighted cross-products of z."""
-        return np.asarray(self.root.mT @ self.root + (self.mean * self.weight[..., None]).mT @ self.mean)
+        return self.products(np.eye(len(self.shift)))
 
     def products(self, maps: Array) -> Array:
         """The `gram` of these maps of z. It loses no digits where they cancel."""

@@ -18,10 +18,14 @@ from regadjust.estimation.regression import Regression
 
 ROW_ERRORS = ("classical", "HC0", "HC1", "HC2", "HC3")
 CLUSTER_ERRORS = ("CR0", "CR1", "CR2", "CR3")
-POWER = {"2": 0.5, "3": 1.0}
 _NO_SLACK = 1e-9  # 1 - leverage below this is zero: the fit passes through the row
 _SERIES_BELOW = 0.05
 _FEW_ENTRIES = 300  # up to here, eigenvalues are quicker than a series
+
+
+def leverage_power(se: str) -> float:
+    """The power of 1 - leverage by which this error type divides a residual."""
+    return {"2": 0.5, "3": 1.0}.get(se[-1], 0.0)
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Sandwich:
     ) -> None:
         """`level_leverage` is off where clusters hold whole levels: the levels then drop out of CR2."""
         self.regression, self.targets, self.se, self.level = regression, targets, se, level
-        self.power = POWER.get(se[-1], 0.0)
+        self.power = leverage_power(se)
         self.exact_df, self.keep_influence = exact_df, keep_influence
         self.by_level = level is not None and level_leverage and self.power > 0
         solution, total = regression.solution, regression.moments.total_weight

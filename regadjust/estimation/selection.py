@@ -7,7 +7,6 @@ import numpy as np
 from scipy import special
 
 from regadjust.arrays import Array
-from regadjust.estimation.least_squares import solve
 from regadjust.estimation.regression import Regression
 
 
@@ -36,22 +35,10 @@ class Gains:
         )
         # In units of each column's own length, what the regression already spans is near zero.
         y /= np.sqrt(np.maximum(np.abs(y).max(0) ** 2 @ moments.squares, 1e-300))[:, None]
-        solution = solve(moments, regression.x, y)
-        residual, by_level = (
-            y - solution.beta.T @ regression.x,
-            solution.y_mean - solution.x_mean @ solution.beta,
-        )
-        if len(by_level) == 1:
-            residual[:, :, 0] -= by_level
-        scatter, sizes = solution.residual_scatter, [len(one) for one in candidates]
+        partial = Regression.fit(moments, regression.under, np.zeros_like(y[0]), offset=-y)
+        scatter, sizes = partial.solution.residual_scatter, [len(one) for one in candidates]
         return cls(
-            scatter,
-            scatter,
-            sizes,
-            moments.n,
-            regression.parameters,
-            residual,
-            by_level * (len(by_level) > 1),
+            scatter, scatter, sizes, moments.n, regression.parameters, partial.residual, partial.alpha_left
         )
 
     @property

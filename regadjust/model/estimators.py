@@ -10,7 +10,7 @@ from regadjust.model.binding import Model
 from regadjust.model.glm import estimate_glm
 from regadjust.model.linear import solve_model
 from regadjust.model.metrics import metric_means
-from regadjust.model.sample import Sample, sample_of
+from regadjust.model.sample import Sample, sample_like
 from regadjust.model.scores import Estimate, estimate
 
 
@@ -24,9 +24,7 @@ def unadjusted_estimate(sample: Sample) -> Steps[Estimate]:
     """`y ~ t` on the same rows and design."""
     if sample.model.absorbed:
         plain = replace(sample.model.as_bound(), covariates=(), absorbed=None, folds=None)
-        sample = replace(
-            (yield from sample_of(sample.design, plain, sample.se)), allow_for_skew=sample.allow_for_skew
-        )
+        sample = yield from sample_like(sample, sample.design, plain)
     return (yield from estimate_of(sample, replace(sample.model, covariates=())))
 
 

@@ -8,14 +8,14 @@ from regadjust.engines.steps import Steps
 from regadjust.errors import RegadjustError
 from regadjust.estimation.means import ArmMeans
 from regadjust.estimation.metrics import Compliers, quantiles, ratios
-from regadjust.estimation.sandwich import POWER
+from regadjust.estimation.sandwich import leverage_power
 from regadjust.model.sample import Sample
 from regadjust.model.scatter import unit_scatter
 
 
 def effective_units(sample: Sample) -> Steps[Array | None]:
     """(2, arms): Kish's count of each arm's units, and the same with a ratio's denominator as the weight."""
-    if sample.model.kind != "ratio" or sample.se[-1] not in POWER:
+    if sample.model.kind != "ratio" or not leverage_power(sample.se):
         return None
     maps = sample.maps([ONE, list(sample.model.outcomes.values())[1]])
     maps[:, 0] += maps @ sample.moments.shift
@@ -53,4 +53,4 @@ def metric_means(sample: Sample, means: ArmMeans, units: Array | None = None) ->
             f"In arm {arms[int(lone.argmax())]!r} the total of {bottom!r} rests on one unit, so the ratio's "
             f"error cannot be estimated. Get more data, or analyse {top!r} alone."
         )
-    return ratios(means, units, POWER.get(sample.se[-1], 0))
+    return ratios(means, units, leverage_power(sample.se))

@@ -157,12 +157,12 @@ def prepare(
         gaps = True
 
 
-def sample_of(
-    design: Design, model: Model, se: str | None, *, dummies_for: str | None = None
+def sample_like(
+    sample: Sample, design: Design, model: Model, dummies_for: str | None = None
 ) -> Steps[Sample]:
-    return (
-        yield from measured(design, model, (yield from group(design, model, se, dummies_for=dummies_for)))
-    )
+    """Of another design or model, with this sample's kind of errors and intervals."""
+    grouping = yield from group(design, model, sample.se, dummies_for=dummies_for)
+    return replace((yield from measured(design, model, grouping)), allow_for_skew=sample.allow_for_skew)
 
 
 def _own_columns(model: Model) -> list[Expr]:

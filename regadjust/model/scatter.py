@@ -38,10 +38,17 @@ def over_units(
         u = clusters.sums.T
         return summary(ArrayRows(u, clusters.cell), u, u)
 
+    # Methods that are compared often ask for the same sums.
+    key = (
+        summary,
+        unit,
+        sample.level,
+        *(None if part is None else part.tobytes() for part in (maps, by_level)),
+    )
     (sums,) = yield [
-        RowJob(block, by_row, code=sample.level)
+        RowJob(block, by_row, key, code=sample.level)
         if unit is None
-        else ClusterJob(block, unit, True, by_unit, summed, code=sample.level)
+        else ClusterJob(block, unit, True, by_unit, summed, key, code=sample.level)
     ]
     return sums
 
@@ -51,5 +58,9 @@ def unit_scatter(sample: Sample, maps: Array | None = None, by_level: Array | No
     single = sample.block.weight is None and not randomised_unit(sample.design, sample.block.where)
     if single and (by_level is None or sample.level is None):
         return sample.moments.gram if maps is None else sample.moments.products(maps)
-    sums = yield from over_units(sample, lambda rows, *u: {"scatter": rows.gram(*u)}, maps, by_level)
+    sums = yield from over_units(sample, _scatter, maps, by_level)
     return np.asarray(sums["scatter"])
+
+
+def _scatter(rows: Rows, repeated: Array, u: Array) -> Sums:
+    return {"scatter": rows.gram(repeated, u)}

@@ -13,7 +13,7 @@ from regadjust.errors import RegadjustError
 from regadjust.estimation.means import ArmMeans
 from regadjust.model.design import Design, declare
 from regadjust.model.estimators import estimate_of, point_estimate
-from regadjust.model.sample import Sample, measured, sample_of
+from regadjust.model.sample import Sample, measured, sample_like
 from regadjust.model.transforms import analysed_rows, repeated_rows
 
 
@@ -56,8 +56,7 @@ def with_arms(sample: Sample, arms: Array, family: str | None) -> ArmMeans | Non
     design = replace(sample.design, engine=engine, arm=stored(arms))
 
     def steps() -> Steps[ArmMeans]:
-        drawn = yield from sample_of(design, sample.model.as_bound(), sample.se, dummies_for=family)
-        drawn = replace(drawn, allow_for_skew=sample.allow_for_skew)
+        drawn = yield from sample_like(sample, design, sample.model.as_bound(), family)
         return (yield from estimate_of(drawn, drawn.model, family)).means
 
     means = run(engine, attempt(steps()))
