@@ -1,13 +1,16 @@
-"""Untidy inputs and odd shapes beside pyfixest, and the remaining calls and commands in units of one fit."""
+"""Untidy inputs, odd shapes and other models beside their peers; the remaining calls in units of one fit."""
 
+import compileall
 import subprocess
 import sys
 import tempfile
 
 import numpy as np
 import pyfixest as pf
+import statsmodels.formula.api as smf
+import tea_tasting as tt
 from harness import cost, race, users
-from regression import ANCOVA, clustered, ours
+from regression import ANCOVA, TERMS, clustered, ours, peers
 
 import regadjust as ra
 
@@ -43,17 +46,52 @@ def shapes(n):
     against_pyfixest("The same with text ids", many.assign(shop="u" + many.shop.astype(str)), ANCOVA, "shop")
 
 
-def calls(n):
+def other_models(n):
+    """A family's peer also averages the predictions, without which it gives no effect."""
+    rng = np.random.default_rng(3)
     data = users(n).assign(
-        g=lambda d: np.arange(n) % 6, flag=lambda d: d.y > 22, took=lambda d: d.t * (d.x1 > 9)
+        g=np.arange(n) % 6,
+        flag=lambda d: 1 * (d.y > 22),
+        orders=lambda d: rng.poisson(np.exp(d.y / 10 - 1)),
+        took=lambda d: d.t * (d.x1 > 9),
     )
+    flag, orders, spline = f"flag ~ t + {TERMS}", f"orders ~ t + {TERMS}", "y ~ t + bs(x0, df=5)"
+    lean = {"copy_data": False, "store_data": False}
+
+    def fit(formula, family=None):
+        return lambda: ra.Experiment(data, treatment="t").fit(formula, family=family).effects
+
+    def marginal(model, formula):
+        return lambda: model(formula, data).fit(disp=0, cov_type="HC0").get_margeff(dummy=True).margeff_se
+
+    races = {
+        "A ratio": (
+            fit("ratio(y, x0) ~ t + cuped(x1)"),
+            {"tea-tasting": lambda: tt.RatioOfMeans("y", "x0", "x1").analyze(data, 0, 1, "t")},
+        ),
+        "A quantile": (
+            fit("quantile(y, 0.9) ~ t + x1"),
+            {"statsmodels": lambda: smf.quantreg("y ~ t + x1", data).fit(q=0.9).bse},
+        ),
+        "Compliers": (
+            fit("y ~ [took ~ t] + x0"),
+            {"pyfixest": lambda: pf.feols("y ~ x0 | took ~ t", data, vcov="hetero", **lean).se()},
+        ),
+        "Binomial": (fit(flag, "binomial"), {"statsmodels": marginal(smf.logit, flag)}),
+        "Poisson": (fit(orders, "poisson"), {"statsmodels": marginal(smf.poisson, orders)}),
+        "A spline": (fit(spline), peers(data, spline)),
+        "6 segments": (
+            lambda: ra.Experiment(data, treatment="t").segments(ANCOVA, by="g").effects,
+            {"pyfixest": lambda: pf.feols(ANCOVA, data, vcov="HC2", split="g", **lean).se()},
+        ),
+    }
+    for label, (own, others) in races.items():
+        race(f"{label}, {n:,} rows", own, others, 2)
+
+
+def calls(n):
+    data = users(n)
     work = {
-        "ratio": lambda e: e.fit("ratio(y, x0) ~ t + x1"),
-        "quantile": lambda e: e.fit("quantile(y, 0.9) ~ t + x1"),
-        "compliers": lambda e: e.fit("y ~ [took ~ t] + x0"),
-        "binomial": lambda e: e.fit(ANCOVA.replace("y", "flag"), family="binomial"),
-        "a spline": lambda e: e.fit("y ~ t + bs(x0, df=5)"),
-        "6 segments": lambda e: e.segments(ANCOVA, by="g"),
         "check": lambda e: e.check(ANCOVA),
         "adjusted": lambda e: e.adjusted(ANCOVA),
         "learn_theta": lambda _: ra.learn_theta("y ~ x0 + x1", data),
@@ -69,6 +107,7 @@ def calls(n):
 
 
 def command(n):
+    compileall.compile_dir(ra.__path__[0], quiet=1)  # as pip does; an editable install may have no bytecode
     script = (
         "import sys, pandas, statsmodels.formula.api as smf;"
         "print(smf.ols(sys.argv[2], pandas.read_csv(sys.argv[1])).fit(cov_type='HC2').summary())"
@@ -93,4 +132,6 @@ def main():
     for n in (2_000, 2_000_000):
         shapes(n)
         command(n)
+    for n in (2_000, 500_000):
+        other_models(n)
     calls(2_000_000)

@@ -80,3 +80,45 @@ def test_a_near_perfect_line_keeps_the_digits_of_its_error():
         "y ~ t + x", se="classical"
     )
     assert fit.coefficients.std_error[2] == pytest.approx(error, rel=2e-15, abs=0)
+
+
+def near_twins():
+    """`twin` is x plus a tiny multiple of u, exactly, so [x, twin] and [x, u] give one model."""
+    rng, n = np.random.default_rng(0), 400
+    x, u = (np.round(rng.normal(mean, sd, n) * 64) / 64 for mean, sd in ((10, 3), (0, 1)))
+    t = np.arange(n) % 2
+    y = x + t * (1 + 0.1 * x) + u + rng.normal(size=n)
+    columns = {"t": t, "x": x, "u": u, "twin": x + 2.0**-23 * u, "y": y, "z": rng.gamma(3, 1, n)}
+    return pd.DataFrame(
+        columns
+        | {"k": rng.poisson(np.exp(x / 10 + u / 5)), "shop": np.arange(n) % 80, "f": np.arange(n) // 80}
+    )
+
+
+def numbers(table):
+    return table.select_dtypes("float").dropna(axis=1)
+
+
+COLLINEAR = {
+    "intercept": lambda e, v: e().fit(f"y ~ t + x + {v}").coefficients.std_error[0],
+    "classical": lambda e, v: e().fit(f"y ~ t + x + {v}", se="classical").coefficients.std_error[0],
+    "parallel slopes": lambda e, v: e().fit(f"y ~ t * (x + {v})", se="HC1").slopes.statistic,
+    "clustered": lambda e, v: numbers(e(unit="shop").fit(f"y ~ t * (x + {v})").means),
+    "absorbed": lambda e, v: numbers(e().fit(f"y ~ t * (x + {v}) | f").means),
+    "ratio": lambda e, v: numbers(e().fit(f"ratio(y, z) ~ t * (x + {v})").means),
+    "poisson": lambda e, v: numbers(e().fit(f"k ~ t * x + {v}", family="poisson").means),
+    "bootstrap": lambda e, v: e().bootstrap(f"y ~ t * (x + {v})", draws=99).effects.conf_high,
+    "plan": lambda _, v: ra.plan(f"y ~ x + {v}", near_twins(), n_per_arm=1000, power=0.8).effect,
+}
+
+
+@pytest.mark.parametrize("figure", COLLINEAR.values(), ids=COLLINEAR)
+def test_collinear_covariates_cost_their_digits_once(figure):
+    """The condition number is 1e8. A figure that met its square would have no digit left."""
+
+    def experiment(**design):
+        return ra.Experiment(near_twins(), treatment="t", **design)
+
+    np.testing.assert_allclose(
+        figure(experiment, "twin"), figure(experiment, "u"), rtol=1e-7, equal_nan=False
+    )

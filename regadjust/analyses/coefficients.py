@@ -12,6 +12,7 @@ from regadjust.display.charts import Chart, Mark
 from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, number, p_phrase
 from regadjust.estimation.means import joint_test
+from regadjust.estimation.sandwich import Covariance
 from regadjust.model.scores import Estimate
 
 
@@ -90,7 +91,7 @@ class Coefficients:
     names: tuple[str, ...]
     slopes: tuple[tuple[str, int], ...]  # each one's covariate, if any, and its arm, or 0 for all arms
     values: Array
-    covariance: Array
+    covariance: Covariance
     slope_df: float
     classical: bool
 
@@ -105,7 +106,7 @@ class Coefficients:
             ("Intercept", *linear.names),
             (("", 0), *linear.slopes),
             linear.regression.coefficients.T.reshape(-1),
-            to_coefficients @ estimate.variance.coefficients @ to_coefficients.T,
+            estimate.variance.coefficients.of(to_coefficients),
             estimate.slope_df,
             linear.sample.se == "classical",
         )
@@ -125,34 +126,37 @@ class Coefficients:
 
     def rows(self) -> list[Row]:
         terms = [self._named(outcome, name) for outcome in self.outcomes for name in self.names]
-        errors = np.sqrt(self.covariance.diagonal().clip(0))
-        columns = zip(terms, self.values.tolist(), errors.tolist(), strict=True)
+        columns = zip(terms, self.values.tolist(), self.covariance.errors.tolist(), strict=True)
         return [{"term": term, "estimate": value, "std_error": error} for term, value, error in columns]
 
     def by_arm(self, arms: Sequence[object]) -> Slopes:
         position = {slope: index for index, slope in enumerate(self.slopes) if slope[0]}
-        rows, tested = [], []
+        labels, picks, tested = [], [], []
         for start, outcome in zip(range(0, len(self.values), len(self.names)), self.outcomes, strict=True):
             tested += [start + index for (_, arm), index in position.items() if arm]
             for covariate in (name for name, arm in position if not arm):
                 for arm, label in enumerate(arms):
-                    used = [
-                        start + position[key] for key in {(covariate, 0), (covariate, arm)} & position.keys()
-                    ]
-                    slope, variance = self.values[used].sum(), self.covariance[used][:, used].sum()
-                    name = self._named(outcome, covariate)
-                    rows.append(
-                        {
-                            "covariate": name,
-                            "arm": label,
-                            "slope": float(slope),
-                            "std_error": math.sqrt(max(variance, 0)),
-                        }
-                    )
-        if not tested:
-            return Slopes(tuple(rows))
-        covariance = self.covariance[np.ix_(tested, tested)]
-        statistic, q, df, p = joint_test(
-            self.values[tested], covariance, self.slope_df, hotelling=not self.classical
+                    labels.append({"covariate": self._named(outcome, covariate), "arm": label})
+                    picks.append(pick := np.zeros(len(self.values)))
+                    pick[
+                        [
+                            start + position[key]
+                            for key in {(covariate, 0), (covariate, arm)} & position.keys()
+                        ]
+                    ] = 1
+        maps = np.reshape(picks, (-1, len(self.values)))
+        found = zip(
+            labels, (maps @ self.values).tolist(), self.covariance.of(maps).errors.tolist(), strict=True
         )
-        return Slopes(tuple(rows), statistic, (q, df), p)
+        rows = tuple({**label, "slope": slope, "std_error": error} for label, slope, error in found)
+        if not tested:
+            return Slopes(rows)
+        # The test is the same in any basis, and loses no digits in an orthonormal one.
+        basis, triangle = np.linalg.qr(self.covariance.bread[tested].T)
+        statistic, q, df, p = joint_test(
+            np.linalg.solve(triangle.T, self.values[tested]),
+            basis.T @ self.covariance.meat @ basis,
+            self.slope_df,
+            hotelling=not self.classical,
+        )
+        return Slopes(rows, statistic, (q, df), p)

@@ -44,7 +44,8 @@ def binned(linears: Mapping[str, Linear]) -> Steps[Binned | None]:
     axis = sample.maps([own[0].expr])[0] if lone else regression.solution.beta[:, 0] @ regression.under[0]
     centre = float((axis if lone else regression.outcome[0]) @ (moments.grand_mean + moments.shift))
     axis[0] -= axis @ moments.grand_mean
-    with_axis = moments.gram.sum(0) @ axis / moments.total_weight  # each column's covariance with it
+    products = moments.products(np.vstack([axis, np.eye(len(axis))])).sum(0)
+    with_axis = products[0, 1:] / moments.total_weight  # each column's covariance with it
     if not (variance := float(axis @ with_axis)) > 0:
         return None
     cuped = linears.get("cuped", ancova).regression

@@ -13,11 +13,13 @@ from regadjust.data.labels import control_among
 from regadjust.display.charts import Chart, Mark
 from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, number, percent
-from regadjust.engines.steps import Steps
+from regadjust.engines.steps import Steps, together
 from regadjust.errors import RegadjustError, require_between, require_choice, require_whole
 from regadjust.estimation.power import PowerModel
 from regadjust.estimation.sequential import METHODS, method_named, planned_bounds
 from regadjust.formula.parser import Formula
+from regadjust.model.binding import Model
+from regadjust.model.covariates import Covariate
 from regadjust.model.design import MAX_ARMS, Design
 from regadjust.model.linear import solve_model
 from regadjust.model.sample import prepare
@@ -191,24 +193,20 @@ def measured_noise(design: Design, formula: Formula) -> Steps[Noise]:
     if formula.took or formula.outcome.function == "quantile":
         raise RegadjustError("A plan from history takes a mean or a ratio. For another metric, give its sd=.")
     sample = yield from prepare(design, formula, None, dummies_for="A plan")
-    scatter, moments = (yield from unit_scatter(sample)), sample.moments
-    variances = []
-    for model, factors in (
-        (replace(sample.model, covariates=()), ()),
-        (sample.model, sample.grouping.dummies),
-    ):
-        regression = (
-            yield from solve_model(replace(sample, grouping=replace(sample.grouping, dummies=factors)), model)
-        ).regression
-        residual = sample.linearisation @ regression.residual
-        # Fitted slopes flatter the residuals. A slope costs a unit's degree of freedom at most.
-        spare = max(sample.randomised_units - regression.parameters, sample.randomised_units / 4)
-        variances.append(
-            float((residual @ scatter @ residual.mT).sum())
-            * sample.randomised_units**2
-            / spare
-            / moments.total_weight**2
+    moments, n = sample.moments, sample.randomised_units
+
+    def variance(model: Model, dummies: tuple[Covariate, ...]) -> Steps[float]:
+        linear = yield from solve_model(
+            replace(sample, grouping=replace(sample.grouping, dummies=dummies)), model
         )
+        scatter = yield from unit_scatter(sample, sample.linearisation @ linear.regression.residual)
+        # Fitted slopes flatter the residuals. A slope costs a unit's degree of freedom at most.
+        spare = max(n - linear.regression.parameters, n / 4)
+        return float(scatter.sum()) * n**2 / spare / moments.total_weight**2
+
+    variances = yield from together(
+        [variance(replace(sample.model, covariates=()), ()), variance(sample.model, sample.grouping.dummies)]
+    )
     if not variances[1] > 0:
         raise RegadjustError(
             f"{formula.outcome.text!r} has no variance left in the history. Check the column and the "

@@ -81,10 +81,8 @@ def to_statsmodels(design: Design, formula: Formula, se: str | None) -> Steps[An
         options = {"groups": groups, "use_correction": sample.se != "CR0"}
         results = model.fit(method="qr", cov_type="cluster", cov_kwds=options, use_t=True)
     if sample.se[-1] in "23":  # statsmodels has no CR2 or CR3, and gives NaN for a row of leverage 1
-        to_coefficients = regression.to_coefficients
-        results._results.cov_params_default = (
-            to_coefficients @ estimate.variance.coefficients @ to_coefficients.T
-        )
+        covariance = estimate.variance.coefficients.of(regression.to_coefficients)
+        results._results.cov_params_default = covariance.matrix
         results._results.cov_type = sample.se
     if sample.se[-1] == "2":
         results._results.df_resid_inference = float(estimate.means.df[0, 1:].min())

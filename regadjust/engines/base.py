@@ -54,6 +54,10 @@ class Rows(ABC):
         """`table[code]` for each row, or `table[cell, code]` if the table has three axes."""
 
     @abstractmethod
+    def apply(self, op: str, *values: Array | float) -> Array:
+        """The operation that an `Expr` knows by this name."""
+
+    @abstractmethod
     def inverse_root(self, values: Array, floor: float) -> Array:
         """1 / sqrt(values), and 0 where values are not above the floor."""
 

@@ -73,7 +73,7 @@ class Chunk:
     def value(self, expr: Expr, scratch: Array | None = None) -> Any:
         """The result may be written to `scratch`, which saves a trip through memory."""
         op, args = expr.op, expr.args
-        if op == "column":
+        if op == "column" and scratch is not None and expr not in self._known:
             return self._part(self.source.numbers(args[0]), scratch)
         if op == "constant":
             # A NumPy float64 makes float32 columns compare and combine in double precision.
@@ -86,6 +86,8 @@ class Chunk:
 
     def _computed(self, expr: Expr) -> Any:
         op, args = expr.op, expr.args
+        if op == "column":
+            return self._part(self.source.numbers(args[0]))
         if op == "recode":
             codes, table = self.source.recoded(expr)
             return self._part(codes) if table is None else table.take(self._part(codes))
@@ -162,6 +164,9 @@ class ArrayRows(Rows):
     def lookup(self, table: Array, code: Expr) -> Array:
         by_code = table if table.ndim == 2 else table[self.cell]
         return np.asarray(by_code.take(self._value(code), axis=0).T)  # one cache miss a row, not one a number
+
+    def apply(self, op: str, *values: Array | float) -> Array:
+        return np.asarray(OPERATIONS[op](*values))
 
     def inverse_root(self, values: Array, floor: float) -> Array:
         root = np.sqrt(values if values.min() > floor else np.where(values > floor, values, np.inf))

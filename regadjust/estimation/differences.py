@@ -10,7 +10,7 @@ import numpy as np
 from regadjust.arrays import Array
 from regadjust.estimation.means import ArmMeans, to_effects
 from regadjust.estimation.moments import Moments
-from regadjust.estimation.sandwich import Variance, leverage_power
+from regadjust.estimation.sandwich import Covariance, Variance, leverage_power
 
 
 def raw_means(moments: Moments, outcome: Array, se: str) -> ArmMeans:
@@ -46,7 +46,9 @@ def variance_of_differences(moments: Moments, residual: Array, offset: Array, ar
     coefficients, sample, population = (
         part.reshape(m * arms, -1) for part in (coefficients, sample, population)
     )
-    return Variance(coefficients, sample, population, df, np.zeros(len(df)), True, None)
+    return Variance(
+        Covariance(np.eye(m * arms), coefficients), sample, population, df, np.zeros(len(df)), True, None
+    )
 
 
 def df_of_differences(n: Array) -> Array:

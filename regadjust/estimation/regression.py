@@ -43,6 +43,15 @@ class Regression:
     def x_mean(self) -> Array:
         return np.asarray(self.solution.level_weight @ self.solution.x_mean / self.moments.total_weight)
 
+    def orthonormal(self, centred: bool) -> Array:
+        """(cells, p + 1, K): a row of Q, the intercept last. Absorbed levels must do their own centring."""
+        cells, p, columns = self.x.shape
+        q = np.zeros((cells, p + 1, columns))
+        q[:, :p], q[:, p, 0] = self.solution.r_inverse.T @ self.x, self.moments.total_weight**-0.5
+        if centred:
+            q[:, :p, 0] -= self.solution.x_mean @ self.solution.r_inverse
+        return q
+
     @property
     def parameters(self) -> int:
         return len(self.solution.beta) + int(np.count_nonzero(self.solution.level_weight))

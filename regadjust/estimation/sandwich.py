@@ -37,8 +37,26 @@ class Targets:
     contrasts: Array  # (p + 1, contrasts): those that need their own degrees of freedom
 
 
+class Covariance(NamedTuple):
+    """bread @ meat @ bread'. Kept apart: with collinear covariates the product loses twice the digits."""
+
+    bread: Array
+    meat: Array
+
+    def of(self, maps: Array) -> "Covariance":
+        return Covariance(maps @ self.bread, self.meat)
+
+    @property
+    def matrix(self) -> Array:
+        return np.asarray(self.bread @ self.meat @ self.bread.T)
+
+    @property
+    def errors(self) -> Array:
+        return np.asarray(np.sqrt(np.vecdot(self.bread @ self.meat, self.bread).clip(0)))
+
+
 class Variance(NamedTuple):
-    coefficients: Array  # of [beta, mean outcome], outcome by outcome
+    coefficients: Covariance  # of [beta, mean outcome], outcome by outcome
     sample: Array  # of the arm means, from the scores alone
     population: Array  # with the covariate means' part
     df: Array  # for each contrast
@@ -77,13 +95,10 @@ class Sandwich:
         self.bread = np.zeros((p + 1, p + 1))  # [beta, mean outcome] = bread @ Q'y
         self.bread[:p, :p], self.bread[p, p] = solution.r_inverse, total**-0.5
         self.l = self.bread.T @ targets.contrasts if self.power else np.zeros((p + 1, 0))
-        q = np.zeros((cells, p + 1, columns))
-        q[:, :p], q[:, p, 0] = solution.r_inverse.T @ regression.x, total**-0.5
-        q_mean = solution.x_mean @ solution.r_inverse
+        q = regression.orthonormal(centred=level is None)
         e, spread = regression.residual, targets.spread / total
         alpha = regression.alpha
         if level is None:
-            q[:, :p, 0] -= q_mean
             spread[:, :, 0, 0] += alpha[0] / total
         if level is None and own_bases and len(used := np.flatnonzero(q.any((0, 1)))) <= p:
             self.basis = np.linalg.qr(q[:, :, used]).Q
@@ -102,6 +117,7 @@ class Sandwich:
         parts = [e, np.zeros((cells, self.by_level + 0, columns)), self.basis.mT @ q, spread[:, varies]]
         self.maps = np.concatenate([*parts, self.l.T @ q] if se in ROW_ERRORS else parts, axis=1)
         if level is not None:
+            q_mean = solution.x_mean @ solution.r_inverse
             self.level_weight = np.where(solution.level_weight > 0, solution.level_weight, np.inf)
             self.level_part = np.zeros((self.maps.shape[1], len(alpha)))
             self.level_part[:m] = -regression.alpha_left.T
@@ -225,27 +241,24 @@ class Sandwich:
         n, residual_df = regression.moments.n, regression.moments.n - regression.parameters
         finite = clusters / (clusters - 1)
         factor = {"HC1": n / residual_df, "CR1": finite * (n - 1) / residual_df}.get(self.se, 1.0)
-        to_coefficients = math.sqrt(factor) * _per_outcome(self.bread @ self.basis, m)
-        to_means = _per_outcome(self.targets.gradient.T[None], m)[0]
+        to_q = math.sqrt(factor) * _per_outcome(self.basis, m)
+        bread, to_means = (
+            _per_outcome(part[None], m)[0] for part in (self.bread, self.targets.gradient.T @ self.bread)
+        )
         to_spread = math.sqrt(finite) * np.eye(len(self.varies))[:, self.varies]
-        k = to_coefficients.shape[2]
-        meat = sums["meat"]
-        coefficients = (to_coefficients @ meat[:, :k, :k] @ to_coefficients.mT).sum(0)
-        cross = to_means @ (to_coefficients @ meat[:, :k, k:]).sum(0) @ to_spread.T
+        k, meat = to_q.shape[2], sums["meat"]
+        of_q = (to_q @ meat[:, :k, :k] @ to_q.mT).sum(0)
+        cross = to_means @ (to_q @ meat[:, :k, k:]).sum(0) @ to_spread.T
         if self.se == "classical":
-            coefficients = np.kron(
-                regression.solution.residual_scatter / residual_df, self.bread @ self.bread.T
-            )
+            of_q = np.kron(regression.solution.residual_scatter / residual_df, np.eye(len(self.bread)))
             cross[:] = 0
-        sample = to_means @ coefficients @ to_means.T
+        sample = to_means @ of_q @ to_means.T
         population = sample + cross + cross.T + to_spread @ meat[:, k:, k:].sum(0) @ to_spread.T
 
         influence = None
         if self.keep_influence:
             batches = sums["influence"]
-            scores = np.concatenate(
-                [part[:, :k] @ (to_means @ to_coefficients[c]).T for c, _, part in batches]
-            )
+            scores = np.concatenate([part[:, :k] @ (to_means @ to_q[c]).T for c, _, part in batches])
             spread = np.concatenate([part[:, k:] for _, _, part in batches]) @ to_spread.T
             influence = Influence(np.concatenate([ids for _, ids, _ in batches]), scores, scores + spread)
         contrasts = self.targets.contrasts.shape[1]
@@ -253,7 +266,7 @@ class Sandwich:
         if self.power == 0.5 and contrasts:
             df, settled = self._satterthwaite(sums)
         unseen = 1 - _seen(sums) / (self.l**2).sum(0) if self.l.size else np.zeros(contrasts)
-        return Variance(coefficients, sample, population, df, unseen, settled, influence)
+        return Variance(Covariance(bread, of_q), sample, population, df, unseen, settled, influence)
 
     def _satterthwaite(self, sums: Sums) -> tuple[Array, bool]:
         """Also whether the value is sure to move no p-value by 1e-9."""

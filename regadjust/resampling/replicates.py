@@ -43,10 +43,12 @@ class Replicator:
         scale = np.sqrt(np.where(moments.variance > 0, moments.variance, 1))[1:]
         z = units.engine.map_rows(sample.block, lambda rows: rows.z)[:, units.rows]
         centred = (z[1:] - moments.grand_mean[1:, None]) / scale[:, None]
-        spread, directions = np.linalg.eigh(centred @ centred.T / len(units.rows))
-        if ((spread > 1e-14) & (spread < 1e-7)).any():
+        triangle = np.linalg.qr(centred.T, mode="r") / np.sqrt(len(units.rows))
+        _, root, directions = np.linalg.svd(triangle, full_matrices=False)
+        real = root > 1e-13
+        if (root[real] < 3e-4).any():  # the fit keeps a direction that normal equations would blur
             return None
-        root, directions = np.sqrt(spread[spread > 1e-14]), directions[:, spread > 1e-14]
+        root, directions = root[real], directions[real].T
         back = np.column_stack(
             [moments.grand_mean, np.vstack([np.zeros(len(root)), scale[:, None] * directions * root])]
         )

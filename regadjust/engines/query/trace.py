@@ -1,6 +1,7 @@
 """A kernel, run once on expressions in place of numbers, says which sums a query must make."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,6 +73,9 @@ class TracedRows(Rows):
         if table.ndim == 3:
             code, table = pair(self._block.cell, code, *table.shape[:2]), table.reshape(-1, table.shape[2])
         return _stacked(lookup(code, values) for values in table.T)
+
+    def apply(self, op: str, *values: Array | float) -> Array:
+        return _each(partial(apply, op), *map(np.asarray, values))
 
     def inverse_root(self, values: Array, floor: float) -> Array:
         return _each(lambda value: where(apply("gt", value, floor), 1 / apply("sqrt", value), 0), values)
