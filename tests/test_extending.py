@@ -34,6 +34,10 @@ class TestSavedTheta:
         assert saved.reduction_kept == pytest.approx(first(saved).variance_reduction / best)
         assert [path.name for path in tmp_path.iterdir()] == ["theta.json"]
 
+    def test_comparing_with_it_drops_no_level(self):
+        experiment = ra.Experiment(DATA, treatment="t", context={"old": ra.learn_theta("y ~ x + g", HISTORY)})
+        assert experiment.compare("y ~ t + cuped(g, x, theta=old)").notes == ()
+
     @pytest.mark.parametrize(
         ("terms", "patsy"),
         [

@@ -2,6 +2,7 @@
 
 import dense
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -35,7 +36,7 @@ def test_a_ratio_is_the_ratio_of_two_adjusted_means(terms, cluster):
     ratio = top.means / bottom.means
     influence = (top.influence - ratio[:, None] * bottom.influence) / bottom.means[:, None]
     for arm, rows in DATA.assign(one=1).groupby("t"):
-        units = rows[["one", "views"]]
+        units = (rows.groupby(cluster) if cluster else rows.groupby(level=0))[["one", "views"]].sum()
         plain, by_share = 1 - ((units / units.sum()) ** 2).sum()
         influence[arm] *= np.sqrt(max(plain / by_share, 1))
     experiment = ra.Experiment(DATA, treatment="t", cluster=cluster)
@@ -78,6 +79,18 @@ def test_a_denominator_in_one_unit_is_refused():
     data = DATA.assign(orders=np.where(DATA.t == 1, DATA.index == DATA.t.idxmax(), 1))
     with pytest.raises(ra.RegadjustError, match="arm 1 the total of 'orders' rests on one unit"):
         ra.Experiment(data, treatment="t").fit("ratio(y, orders) ~ t")
+
+
+def test_a_ratio_within_unequal_markets_has_the_error_of_one_row_for_each_view():
+    rng = np.random.default_rng(0)
+    market, t = np.arange(1200) // 40, np.arange(1200) % 2
+    views = rng.poisson(5 * rng.lognormal(size=30)[market]) + 1
+    rate = 1 + t * rng.normal(0.5, 0.3, 30)[market] + rng.normal(size=1200) / views
+    data = pd.DataFrame({"t": t, "market": market, "views": views, "rate": rate, "sales": rate * views})
+    ratio = first(ra.Experiment(data, treatment="t", cluster="market").fit("ratio(sales, views) ~ t"))
+    by_view = first(ra.Experiment(data, treatment="t", cluster="market", counts="views").fit("rate ~ t"))
+    assert ratio.std_error == pytest.approx(by_view.std_error, rel=0.03)
+    assert ratio.df == pytest.approx(by_view.df, rel=0.15)  # by the markets' rows it would be twice this
 
 
 def test_a_ratio_over_a_constant_is_a_mean():

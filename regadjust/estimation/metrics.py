@@ -16,11 +16,12 @@ from regadjust.estimation.means import ArmMeans, Question, fieller, to_effects
 _WINDOW = 1.959964  # standard errors on each side of a quantile's rank
 
 
-def ratios(means: ArmMeans, units: Array | None, power: float) -> ArmMeans:
+def ratios(means: ArmMeans, units: Array | None, power: float, paired: bool) -> ArmMeans:
     """Each arm's ratio of its two adjusted means, linearised at that arm's own values.
 
     `units` is each arm's effective number of units, plainly and by their share of the denominator. A unit's
-    leverage on a ratio is that share, so the second count takes the place of the first.
+    leverage on a ratio is that share, so the second count takes the place of the first. `paired` arms
+    share their units, and so have half the degrees of freedom.
     """
     levels = means.to_levels
     top, bottom = means.value.reshape(2, -1) @ levels.T
@@ -30,7 +31,7 @@ def ratios(means: ArmMeans, units: Array | None, power: float) -> ArmMeans:
         by_arm *= (((1 - 1 / plain) / (1 - 1 / by_share)) ** power)[:, None]
         if power == 0.5:
             added = 1 / df_of_differences(by_share) - 1 / df_of_differences(plain)
-            means = replace(means, df=1 / (1 / means.df + np.maximum(added, 0)))
+            means = replace(means, df=1 / (1 / means.df + np.maximum(added, 0) * (1 + paired)))
     effects = to_effects(means.arms)
     return means.mapped(effects @ (top / bottom), effects @ by_arm)
 

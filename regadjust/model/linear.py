@@ -96,12 +96,13 @@ def _offset(sample: Sample, model: Model, outcome: Array) -> tuple[Array, Array,
 
 
 def _redundant(sample: Sample, covariates: list[Covariate]) -> list[str]:
-    """Covariates often share one pattern of gaps, and a level may have no rows here. Neither needs a note."""
+    """No note is needed for shared gaps, a level with no rows here, or a saved theta's reference level."""
     variance = sample.moments.variance
     names = [
         c.name
         for c in covariates
-        if c.kind == "number" or (c.kind == "level" and variance[sample.position[c.expr]])
+        if c.kind == "number"
+        or (c.kind == "level" and variance[sample.position[c.expr]] and (c.reference or ":" in c.term))
     ]
     return [f"Dropped as constant or made up of other covariates: {listed(names)}."] if names else []
 

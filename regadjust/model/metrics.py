@@ -14,14 +14,18 @@ from regadjust.model.scatter import unit_scatter
 
 
 def effective_units(sample: Sample) -> Steps[Array | None]:
-    """(2, arms): Kish's count of each arm's units, and the same with a ratio's denominator as the weight."""
+    """(2, arms): Kish's count of the rows or clusters in each arm, and the same by a ratio's denominator."""
     if sample.model.kind != "ratio" or not leverage_power(sample.se):
         return None
-    maps = sample.maps([ONE, list(sample.model.outcomes.values())[1]])
-    maps[:, 0] += maps @ sample.moments.shift
-    scatter = yield from unit_scatter(sample, maps[None].repeat(sample.block.cells, 0))
-    totals = sample.by_arm(sample.moments.cell_total) @ maps.T
-    return np.asarray(totals**2 / sample.by_arm(scatter).diagonal(axis1=1, axis2=2)).T
+    sizes = sample.maps([ONE, list(sample.model.outcomes.values())[1]])
+    sizes[:, 0] += sizes @ sample.moments.shift
+    arms, cells, clustering = len(sample.design.arms), sample.block.cells, sample.clustering
+    maps = sizes[None].repeat(cells, 0)
+    if clustering and not clustering.nested:  # each arm's part of a cluster is summed apart
+        maps = np.kron(np.eye(arms)[np.arange(cells) % arms, :, None], sizes)
+    scatter = yield from unit_scatter(sample, maps, clustering=clustering)
+    squares = sample.by_arm(scatter).diagonal(axis1=1, axis2=2).reshape(-1, arms, 2).sum(0)
+    return np.asarray((sample.by_arm(sample.moments.cell_total) @ sizes.T) ** 2 / squares).T
 
 
 def metric_means(sample: Sample, means: ArmMeans, units: Array | None = None) -> ArmMeans:
@@ -53,4 +57,5 @@ def metric_means(sample: Sample, means: ArmMeans, units: Array | None = None) ->
             f"In arm {arms[int(lone.argmax())]!r} the total of {bottom!r} rests on one unit, so the ratio's "
             f"error cannot be estimated. Get more data, or analyse {top!r} alone."
         )
-    return ratios(means, units, leverage_power(sample.se))
+    paired = sample.clustering is not None and not sample.clustering.nested
+    return ratios(means, units, leverage_power(sample.se), paired)

@@ -8,18 +8,23 @@ from regadjust.arrays import Array
 from regadjust.engines.base import ClusterJob, Clusters, RowJob, Rows, Sums
 from regadjust.engines.chunk import ArrayRows
 from regadjust.engines.steps import Steps
-from regadjust.model.grouping import randomised_unit
+from regadjust.model.grouping import Clustering, randomised_unit
 from regadjust.model.measure import weighted
 from regadjust.model.sample import Sample
 
 
 def over_units(
-    sample: Sample, summary: Callable[[Rows, Array, Array], Sums], maps: Array | None, by_level: Array | None
+    sample: Sample,
+    summary: Callable[[Rows, Array, Array], Sums],
+    maps: Array | None,
+    by_level: Array | None,
+    clustering: Clustering | None = None,
 ) -> Steps[Sums]:
     """`summary(rows, u times its repeats, u)`, where u is each randomised unit's weighted sum of z, or of
-    `maps` z less `by_level`.
+    `maps` z less `by_level`. A `clustering` takes the place of those units.
     """
-    block, unit = sample.block, randomised_unit(sample.design, sample.block.where)
+    block, nested = sample.block, clustering.nested if clustering else True
+    unit = clustering.ids if clustering else randomised_unit(sample.design, block.where)
 
     def values(rows: Rows) -> Array:
         mapped = rows.z if maps is None else rows.linear(maps, rows.z)
@@ -48,17 +53,22 @@ def over_units(
     (sums,) = yield [
         RowJob(block, by_row, key, code=sample.level)
         if unit is None
-        else ClusterJob(block, unit, True, by_unit, summed, key, code=sample.level)
+        else ClusterJob(block, unit, nested, by_unit, summed, key, code=sample.level)
     ]
     return sums
 
 
-def unit_scatter(sample: Sample, maps: Array | None = None, by_level: Array | None = None) -> Steps[Array]:
+def unit_scatter(
+    sample: Sample,
+    maps: Array | None = None,
+    by_level: Array | None = None,
+    clustering: Clustering | None = None,
+) -> Steps[Array]:
     """(cells, K, K): the cross-products of `over_units`' u."""
-    single = sample.block.weight is None and not randomised_unit(sample.design, sample.block.where)
+    single = not (sample.block.weight or clustering or randomised_unit(sample.design, sample.block.where))
     if single and (by_level is None or sample.level is None):
         return sample.moments.gram if maps is None else sample.moments.products(maps)
-    sums = yield from over_units(sample, _scatter, maps, by_level)
+    sums = yield from over_units(sample, _scatter, maps, by_level, clustering)
     return np.asarray(sums["scatter"])
 
 
