@@ -9,6 +9,7 @@ from regadjust.analyses.plan import Plan, Request, measured_noise, solve_plan, s
 from regadjust.engines.sources import engine_for
 from regadjust.errors import RegadjustError
 from regadjust.formula.parser import parse
+from regadjust.formula.syntax import quoted
 from regadjust.model.access import Access
 from regadjust.model.design import Declaration, declare, without_arms
 from regadjust.model.theta import Theta
@@ -70,8 +71,8 @@ def plan(
         metrics: The number of metrics. Alpha is divided over metrics and arms.
         sequential: A method of `monitor`, at `looks` equally spaced looks.
         daily_traffic: New units a day, over all arms.
-        design: Arguments of `Experiment` for the history, such as `{"unit": "user"}`. A `treatment` that is
-            not among its columns is left out of the formula.
+        design: Arguments of `Experiment` for the history, such as `{"unit": "user"}`. The formula need not
+            name a `treatment`: it is allowed for if it is among the history's columns, and left out if not.
     """
     request = Request(
         n_per_arm,
@@ -107,4 +108,6 @@ def plan(
             for term in parsed.terms
         )
         parsed = replace(parsed, terms=tuple(dict.fromkeys(filter(None, terms))))
+    elif not any(engine.find(name) == has_arms for name in parsed.names):
+        parsed = parse(parsed.with_terms([quoted(has_arms)]))
     return solve_plan(access.run(lambda past: measured_noise(past, parsed), formula), request)

@@ -10,8 +10,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from helpers import assert_same
 
 import regadjust as ra
+from regadjust.engines import memory
 
 
 def exact_coefficients(X, y):
@@ -122,3 +125,23 @@ def test_collinear_covariates_cost_their_digits_once(figure):
     np.testing.assert_allclose(
         figure(experiment, "twin"), figure(experiment, "u"), rtol=1e-7, equal_nan=False
     )
+
+
+@pytest.mark.parametrize("case", ["collinear", "zero outside the experiment"])
+def test_a_long_table_is_shifted_when_that_matters(case, monkeypatch):
+    data = near_twins().assign(twin=lambda d: d.x + 2.0**-30 * d.u)
+    if case != "collinear":
+        outside = data.iloc[:200].assign(t=np.nan, twin=0.0)
+        data = pd.concat([data.assign(twin=data.u + 2.0**41), outside])
+    short = ra.Experiment(data, treatment="t").fit("y ~ t + x + twin | f")
+    monkeypatch.setattr(memory, "CHUNK_ROWS", len(data) - 1)
+    assert_same(ra.Experiment(data, treatment="t").fit("y ~ t + x + twin | f"), short, rel=1e-7)
+
+
+@pytest.mark.parametrize("se", ["classical", "HC1"])
+def test_to_statsmodels_keeps_its_errors_beside_a_timestamp(se):
+    data = near_twins().assign(stamp=lambda d: 1.7e18 + 2.0**50 * d.u)
+    want = smf.ols("y ~ t + u", data).fit(cov_type=se.replace("classical", "nonrobust")).bse["t"]
+    assert ra.Experiment(data, treatment="t").to_statsmodels("y ~ t + stamp", se=se).bse.iloc[
+        1
+    ] == pytest.approx(want)

@@ -94,3 +94,36 @@ def test_the_aa_test_sees_a_miscalibrated_analysis():
         .aa_test("y ~ t + x", draws=400, se="CR0")
         .table.passed[0]
     )
+
+
+def test_balance_in_pairs_is_judged_within_them():
+    rng = np.random.default_rng(0)
+    pair, t = np.arange(200) // 2, np.arange(200) % 2
+    x = rng.normal(0, 30, 100)[pair] + rng.normal(size=200) + t
+    data = pd.DataFrame({"pair": pair, "t": t, "x": x, "y": x + rng.normal(size=200)})
+    gaps = x[1::2] - x[::2]
+    by_flipping_pairs = 2 * stats.norm.sf(abs(gaps.sum()) / np.linalg.norm(gaps))
+    assert checks(data, strata="pair").p_value["balance of x"] == pytest.approx(
+        by_flipping_pairs, rel=1e-9, abs=0
+    )
+    screen = ra.Experiment(data, treatment="t", strata="pair").screen("y ~ t", candidates=["x"])
+    assert screen.table.post_treatment[0]
+
+
+@pytest.mark.parametrize("design", [{}, {"strata": "s"}, {"strata": "s", "unit": "user", "weights": "w"}])
+def test_balance_has_the_variance_of_rerandomising(design):
+    """The small arm happens to lack a rare level, and its share differs by stratum."""
+    rng = np.random.default_rng(0)
+    s, t = np.arange(1200) // 600, np.r_[np.arange(600) < 30, np.arange(600) < 90]
+    x = (np.arange(1200) % 600 > 590) * (1.0 + s)
+    data = pd.DataFrame({"s": s, "t": t, "x": x, "y": rng.normal(size=1200), "user": np.arange(1200) // 3})
+    data["w"] = rng.uniform(1, 3, 1200) if "weights" in design else 1.0
+    difference = variance = 0
+    for _, rows in data.groupby(s * ("strata" in design)):
+        centred = rows.w * (rows.x - np.average(rows.x, weights=rows.w))
+        unit = rows.user if "unit" in design else rows.index
+        u, arm = centred.groupby(unit).sum(), rows.t.groupby(unit).first()
+        difference += len(u) * (u[arm].mean() - u[~arm].mean())
+        variance += len(u) ** 2 * u.var() * (1 / arm.sum() + 1 / (~arm).sum())
+    want = 2 * stats.norm.sf(abs(difference) / variance**0.5)
+    assert checks(data, **design).p_value["balance of x"] == pytest.approx(want)

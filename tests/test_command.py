@@ -119,6 +119,14 @@ def test_a_bad_analysis_file(command, old, new, message):
     assert Path("old.json").read_text() == "kept"
 
 
+def test_a_refusal_names_its_analysis(command):
+    Path("analysis.toml").write_text(
+        "[data]\npath = 'data.csv'\n[design]\ntreatment = 't'\n"
+        + "".join(f"[[analysis]]\nkind = 'fit'\nformula = 'y ~ t + {x}'\n" for x in ("x", "absent"))
+    )
+    assert "In analysis 2 (fit): The table has no column 'absent'" in command("run analysis.toml")
+
+
 def test_errors_name_the_flag_and_spare_the_input(command):
     assert "--control" in command("fit data.csv 'y ~ g' --treatment g")
     assert "will not be overwritten" in command("theta data.csv 'y ~ x' --save ./data.csv")

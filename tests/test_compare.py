@@ -116,3 +116,10 @@ def test_a_saved_interaction_is_in_the_one_step_formula():
     ancova = experiment.compare("y ~ t + cuped(x, z, theta=saved)").fits["ancova"]
     assert ancova.formula == "y ~ t + x + z + x:z"
     assert_same(experiment.fit(ancova.formula), ancova)
+
+
+def test_a_paired_design_is_worth_units_and_not_pairs():
+    data = trial().assign(t=np.arange(240) % 2, pair=np.arange(240) // 2)
+    assert (
+        ra.Experiment(data, treatment="t", strata="pair").compare("y ~ t + x").effects.worth_units[0] == 240
+    )

@@ -117,6 +117,12 @@ def test_large_sample_df_moves_no_p_value(n, treated, case, df_tolerance):
     assert row.df == pytest.approx(df, rel=df_tolerance)
 
 
+def test_a_long_table_may_absorb_a_factor_of_one_level():
+    experiment = ra.Experiment(trial().assign(site=7, many=10**5), treatment="t", counts="many")
+    want = first(experiment.fit("y ~ t + x"))
+    assert_row(first(experiment.fit("y ~ t + x | site")), want[["estimate", "std_error"]])
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_moments_bound_the_df_however_wild_the_rows(seed, monkeypatch):
     rng = np.random.default_rng(seed)

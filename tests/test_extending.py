@@ -34,9 +34,13 @@ class TestSavedTheta:
         assert saved.reduction_kept == pytest.approx(first(saved).variance_reduction / best)
         assert [path.name for path in tmp_path.iterdir()] == ["theta.json"]
 
-    def test_comparing_with_it_drops_no_level(self):
+    def test_its_slopes_are_compared_on_the_same_reference_level(self):
         experiment = ra.Experiment(DATA, treatment="t", context={"old": ra.learn_theta("y ~ x + g", HISTORY)})
-        assert experiment.compare("y ~ t + cuped(g, x, theta=old)").notes == ()
+        comparison = experiment.compare("y ~ t + cuped(g, x, theta=old)")
+        slopes = comparison.slopes.set_index("covariate").loc["g[west]"]
+        assert slopes.theta == pytest.approx(smf.ols("y ~ x + g", HISTORY).fit().params["g[T.west]"])
+        assert slopes.beta == pytest.approx(smf.ols("y ~ t + x + g", DATA).fit().params["g[T.west]"])
+        assert comparison.notes == ()
 
     @pytest.mark.parametrize(
         ("terms", "patsy"),

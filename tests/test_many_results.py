@@ -163,3 +163,31 @@ def test_a_refusal_of_every_segment_names_one():
         ra.RegadjustError, match="No segment can be fitted. Where side is 0: Arm 0 has no rows"
     ):
         ra.Experiment(data, treatment="t", strata="shop").segments("y ~ t", by="side")
+
+
+def test_a_tiny_segment_does_not_decide_whether_effects_differ():
+    """Two treated rows that happen to agree give a tiny error."""
+    data = trial(n=600)
+    tiny = data.iloc[:4].assign(g="island", t=[0, 0, 1, 1], y=[20, 20.1, 9, 9.1])
+    without, result = (
+        ra.Experiment(rows, treatment="t").segments("y ~ t", by="g")
+        for rows in (data, pd.concat([data, tiny]))
+    )
+    pd.testing.assert_series_equal(result.heterogeneity, without.heterogeneity)
+    assert any("left out: 'island'" in note for note in result.notes)
+
+
+def test_a_level_outside_the_experiment_is_no_segment():
+    data = trial().assign(g=lambda d: d.g.mask(d.k < 4), t=lambda d: d.t.mask(d.k < 4))
+    result = ra.Experiment(data, treatment="t").segments("y ~ t", by="g")
+    assert result.effects.segment.tolist() == ["north", "south", "west"]
+
+
+def test_a_rule_names_a_metric_as_it_was_typed():
+    result = ra.Experiment(DATA, treatment="t").scorecard(
+        ["ratio(y,z) ~ t", "I(y>20) ~ t"],
+        primary="ratio(y,z)",
+        guardrails={"I(y>20)": 0.1},
+        better={"I(y>20)": "higher"},
+    )
+    assert result.effects.status[2:].tolist() == ["holds", "holds"]

@@ -228,3 +228,36 @@ def test_a_quantiles_slope_is_read_over_hall_and_sheathers_window():
         reach = hall_sheather(len(y), q)
         slope = (y.quantile(q + reach) - y.quantile(q - reach)) / (2 * reach)
         assert found == pytest.approx(slope * np.sqrt(q * (1 - q) / len(y)), rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_constant_ratio_is_refused(seed):
+    with pytest.raises(ra.RegadjustError, match="does not vary"):
+        ra.Experiment(trial(seed=seed).assign(y=lambda d: 0.3 * d.z), treatment="t").fit("ratio(y, z) ~ t")
+
+
+@pytest.mark.parametrize("formula", ["y ~ [took ~ t] * x", "ratio(y, one) ~ t * x"])
+def test_an_outcome_that_is_fitted_exactly_has_no_slopes_to_test(formula):
+    experiment = ra.Experiment(DATA.assign(took=DATA.t, one=1), treatment="t")
+    assert experiment.fit(formula).slopes.p_value == pytest.approx(
+        experiment.fit("y ~ t * x").slopes.p_value, rel=1e-9
+    )
+
+
+def test_separation_names_a_rare_flag_on_a_long_table():
+    rows = np.arange(200_000)
+    data = pd.DataFrame({"t": rows % 2, "y": rows % 7 < 2, "rare": rows < 2})
+    with pytest.raises(ra.RegadjustError, match="'rare' predicts"):
+        ra.Experiment(data, treatment="t").fit("y ~ t + rare", family="binomial")
+
+
+def test_a_code_for_missing_can_be_made_a_gap():
+    gappy = DATA.assign(x=DATA.x.mask(DATA.k < 5))
+    assert_same(
+        ra.Experiment(gappy.fillna({"x": -999}), treatment="t").fit("y ~ t * np.where(x == -999, np.nan, x)"),
+        ra.Experiment(gappy, treatment="t").fit("y ~ t * x"),
+    )
+
+
+def test_the_lift_of_a_logarithm_is_explained():
+    assert "geometric mean" in ra.Experiment(DATA, treatment="t").fit("np.log(y) ~ t").notes[0]

@@ -156,6 +156,12 @@ def test_to_statsmodels_is_the_same_regression(terms, design, se):
     )
     np.testing.assert_allclose(results.params, fit.coefficients.estimate)
     np.testing.assert_allclose(results.bse, fit.coefficients.std_error)
+    if se:  # statsmodels has this type itself
+        options = {"groups": DATA.shop, "use_correction": se == "CR1"} if design else None
+        own = results.model.fit(
+            cov_type="cluster" if design else se.replace("classical", "nonrobust"), cov_kwds=options
+        )
+        np.testing.assert_allclose(results.bse, own.bse)
     assert results.pvalues["t[T.1]"] == pytest.approx(first(fit).p_value)
     assert fit.se in str(results.summary()) or se in ("classical", "CR0", "CR1")
 

@@ -106,3 +106,11 @@ def test_simulated_power_matches_a_plan_for_a_clustered_ratio():
 def test_refusals(arguments, message):
     with pytest.raises(ra.RegadjustError, match=message):
         ra.plan(**arguments)
+
+
+def test_a_history_with_arms_needs_no_treatment_term():
+    plans = [
+        ra.plan(formula, trial(), effect=0.5, power=0.8, design={"treatment": "t"}).n_per_arm
+        for formula in ("y ~ x", "y ~ t + x")
+    ]
+    assert plans[0] == pytest.approx(plans[1])

@@ -17,14 +17,13 @@ from regadjust.engines.expr import apply, equals
 from regadjust.engines.steps import Steps, attempt, together
 from regadjust.errors import RegadjustError
 from regadjust.estimation.sandwich import Sandwich, Targets
-from regadjust.estimation.selection import imbalance
 from regadjust.formula.parser import Formula
+from regadjust.model.balance import imbalance
 from regadjust.model.design import Design, Finding, arm_sums
 from regadjust.model.diagnostics import free_checks, rare_events
 from regadjust.model.estimators import estimate_of
 from regadjust.model.measure import weighted
 from regadjust.model.sample import Sample, prepare
-from regadjust.model.scatter import unit_scatter
 from regadjust.model.split import ALARM
 
 _DOMINANT_SHARE = 0.3
@@ -134,14 +133,10 @@ def _balance(sample: Sample) -> Steps[list[Finding]]:
         terms.setdefault(covariate.term, []).append(covariate.expr)
     if not terms:
         return []
-    totals, scatter = (
-        sample.by_arm(sample.moments.cell_total),
-        sample.by_arm((yield from unit_scatter(sample))),
-    )
-    findings = []
-    for term, columns in terms.items():
+    totals, findings = sample.by_arm(sample.moments.cell_total), []
+    p_values = yield from imbalance(sample, list(terms.values()))
+    for (term, columns), p in zip(terms.items(), p_values, strict=True):
         maps = sample.maps(columns)
-        p = imbalance(totals, scatter, maps, sample.randomised_units)
         means, spread = totals @ maps.T / totals[:, :1], np.sqrt(maps @ sample.moments.variance)
         gap = (np.abs(means[1:] - means[0]) / np.where(spread > 0, spread, np.inf)).max()
         found = f"The arms differ by up to {gap:.3f} standard deviations; {p_phrase(p)}."

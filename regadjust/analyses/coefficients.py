@@ -149,6 +149,8 @@ class Coefficients:
             labels, (maps @ self.values).tolist(), self.covariance.of(maps).errors.tolist(), strict=True
         )
         rows = tuple({**label, "slope": slope, "std_error": error} for label, slope, error in found)
+        # An outcome that is fitted exactly, such as full take-up, has nothing to test.
+        tested = [index for index in tested if self.covariance.bread[index].any()]
         if not tested:
             return Slopes(rows)
         # The test is the same in any basis, and loses no digits in an orthonormal one.

@@ -204,9 +204,7 @@ class Comparison(Result):
                     f"{self._units / (1 - cut):,.0f} unadjusted ones."
                 )
             elif not math.isnan(cut):
-                sentences.append(
-                    "Adjustment gains little or nothing here: the covariates hardly predict the outcome."
-                )
+                sentences.append("Adjustment gains little or nothing here.")
         return sentences
 
     def _rank(self, rows: list[dict[str, Any]]) -> list[str]:
@@ -299,7 +297,9 @@ def compare_methods(design: Design, formula: Formula, question: Question) -> Ste
         except RegadjustError as refusal:
             fits[method] = refusal
     pooled = two_step[0].theta == "pooled" and not two_step[0].folds
-    return replace(_comparison(formula.text, fits, sample.units, standard=True), _pooled=pooled, _binned=bins)
+    return replace(
+        _comparison(formula.text, fits, sample.randomised_units, standard=True), _pooled=pooled, _binned=bins
+    )
 
 
 def compare_formulas(

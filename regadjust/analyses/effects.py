@@ -74,6 +74,8 @@ def verdict(row: Row, metric: str, control: Any, question: Question, name: str =
             f"{arm} {'raised' if estimate > 0 else 'lowered'} {metric} by {size} against {control} "
             f"({reach}{lift})."
         )
+    if error == 0:
+        return f"{arm} has the same {metric} as {control}."
     change = {"greater": "raised", "less": "lowered"}.get(question.alternative, "changed")
     return (
         f"The data do not settle whether {arm[0].lower()}{arm[1:]} {change} {metric} against {control}: the "

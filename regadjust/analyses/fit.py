@@ -241,6 +241,8 @@ def _with_share_kept(result: Fit, sample: Sample) -> Steps[Fit]:
         )
     elif math.isnan(kept):
         note = "The saved theta's covariates offer no variance reduction here."
+    elif round(kept, 2) > 1:
+        note = f"The saved theta gave {kept:.0%} of the variance reduction that slopes fitted here would."
     else:
         note = f"The saved theta kept {kept:.0%} of the best available variance reduction."
     return replace(result, reduction_kept=kept, notes=(*result.notes, note))
@@ -304,6 +306,10 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question, text:
         notes.append(
             "Lift is left out: the control mean is not clearly above zero, so a share of it means nothing."
         )
+    elif model.kind == "mean" and model.formula.outcome.function in ("log", "np.log"):
+        notes.append(
+            "Lift is a share of the mean logarithm. The geometric mean changes by a share of exp(effect) - 1."
+        )
     cuped = model.playing("cuped")
     theta = {
         covariate.name if len(model.outcomes) == 1 else f"{outcome} ~ {covariate.name}": value
@@ -330,7 +336,7 @@ def assemble(adjusted: Estimate, unadjusted: ArmMeans, question: Question, text:
                 else sample.rows_per_arm
             ).tolist()
         ),
-        sample.units,
+        sample.randomised_units,
         Coefficients.of(adjusted),
         theta,
         facts(sample, question, any(any(means.leans(arm, 0)[0]) for arm in range(1, means.arms))),

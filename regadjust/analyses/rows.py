@@ -72,17 +72,19 @@ def to_statsmodels(design: Design, formula: Formula, se: str | None) -> Steps[An
         if sample.block.weight is None
         else WLS(endog, exog, engine.collect(sample.block.weight)[index])
     )
-    if sample.clustering is None:
-        results = model.fit(
-            method="qr", cov_type="nonrobust" if sample.se == "classical" else sample.se, use_t=True
-        )
-    else:
+    errors: dict[str, Any] = {"cov_type": "nonrobust" if sample.se == "classical" else sample.se}
+    if sample.clustering:
         groups = engine.column(sample.clustering.ids).coded[0][index].astype(np.int64)
-        options = {"groups": groups, "use_correction": sample.se != "CR0"}
-        results = model.fit(method="qr", cov_type="cluster", cov_kwds=options, use_t=True)
-    if sample.se[-1] in "23":  # statsmodels has no CR2 or CR3, and gives NaN for a row of leverage 1
-        covariance = estimate.variance.coefficients.of(regression.to_coefficients)
-        results._results.cov_params_default = covariance.matrix
+        errors = {"cov_type": "cluster", "cov_kwds": {"groups": groups, "use_correction": sample.se != "CR0"}}
+    try:
+        results = model.fit(method="qr", use_t=True, **errors)
+    except np.linalg.LinAlgError:
+        raise RegadjustError(
+            "The covariates are too nearly collinear for statsmodels. Take one out, or use fit."
+        ) from None
+    # statsmodels has no CR2 or CR3, gives NaN for a row of leverage 1, and loses digits on a large covariate.
+    results._results.cov_params_default = estimate.variance.coefficients.of(regression.to_coefficients).matrix
+    if sample.se[-1] in "23":
         results._results.cov_type = sample.se
     if sample.se[-1] == "2":
         results._results.df_resid_inference = float(estimate.means.df[0, 1:].min())

@@ -29,12 +29,24 @@ class Rules:
     guardrails: Mapping[str, float | str]
     better: Mapping[str, str]
 
-    def check(self, metrics: Sequence[str]) -> None:
+    def spelt_as(self, metrics: Sequence[str]) -> "Rules":
+        """A name may be spaced or quoted as it was typed in its formula."""
         if not isinstance(self.guardrails, Mapping) or not isinstance(self.better, Mapping):
             raise RegadjustError(
                 "guardrails and better map metrics to values: guardrails={'latency': 5}, "
                 "better={'latency': 'lower'}."
             )
+
+        def spelt(name: Any) -> Any:
+            return name if name is None or name in metrics else metric_of(f"{name} ~ 1")
+
+        return Rules(
+            spelt(self.primary),
+            {spelt(name): margin for name, margin in self.guardrails.items()},
+            {spelt(name): way for name, way in self.better.items()},
+        )
+
+    def check(self, metrics: Sequence[str]) -> None:
         for metric in (*([] if self.primary is None else [self.primary]), *self.guardrails, *self.better):
             if metrics.count(metric) > 1:
                 raise RegadjustError(
@@ -199,6 +211,7 @@ def scorecard(
         return (yield from fit(design, parse(text), question))
 
     metrics = [metric_of(text) for text in formulas]
+    rules = rules.spelt_as(metrics)
     rules.check(metrics)
     found = yield from together(attempt(parsed_and_fitted(text)) for text in formulas)
     labels = metrics if len(set(metrics)) == len(metrics) else formulas
@@ -231,14 +244,7 @@ def scorecard(
         if rules.primary is not None or rules.guardrails
     ]
     fits = {one.formula: one for one in found if isinstance(one, Fit)}
-    return Scorecard(
-        notes,
-        fits,
-        tuple(rows),
-        tuple(verdicts),
-        correction,
-        Rules(rules.primary, dict(rules.guardrails), dict(rules.better)),
-    )
+    return Scorecard(notes, fits, tuple(rows), tuple(verdicts), correction, rules)
 
 
 def metric_of(text: str) -> str:

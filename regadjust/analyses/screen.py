@@ -13,8 +13,9 @@ from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, percent
 from regadjust.engines.steps import Steps, attempt, together
 from regadjust.errors import RegadjustError
-from regadjust.estimation.selection import Gains, imbalance
+from regadjust.estimation.selection import Gains
 from regadjust.formula.parser import Formula, parse_terms
+from regadjust.model.balance import imbalance
 from regadjust.model.covariates import Covariate, bind_covariates
 from regadjust.model.design import Design
 from regadjust.model.interpreter import Interpreter
@@ -152,7 +153,6 @@ def screen(design: Design, formula: Formula, candidates: Sequence[str]) -> Steps
             filled += gappy
 
     linear = yield from solve_model(sample, sample.model)
-    scatter = yield from unit_scatter(sample)
     maps = {text: sample.maps([c.expr for c in columns]) for text, columns in bound.items()}
     gains = Gains.of(linear.regression, sample.linearisation, list(maps.values()))
     if (units := sample.randomised_units) < sample.moments.n:
@@ -161,10 +161,7 @@ def screen(design: Design, formula: Formula, candidates: Sequence[str]) -> Steps
             judging=(yield from unit_scatter(sample, gains.residual, gains.by_level)).sum(0),
             units=units,
         )
-    p_values = [
-        imbalance(sample.by_arm(sample.moments.cell_total), sample.by_arm(scatter), one, units)
-        for one in maps.values()
-    ]
+    p_values = yield from imbalance(sample, [[c.expr for c in columns] for columns in bound.values()])
     flagged = [p * len(maps) < _FALSE_FLAGS for p in p_values]
     chosen = _forward(gains, [index for index, flag in enumerate(flagged) if not flag])
 

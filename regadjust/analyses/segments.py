@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -16,19 +17,21 @@ from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, number, p_phrase
 from regadjust.engines.expr import both, equals
 from regadjust.engines.steps import Steps, attempt, together
-from regadjust.errors import RegadjustError
+from regadjust.errors import RegadjustError, listed
 from regadjust.estimation.heterogeneity import equal_effects, shares_differ, trend
 from regadjust.estimation.means import Question
 from regadjust.estimation.multiplicity import CORRECTIONS, adjust
 from regadjust.formula.parser import Formula, parse_terms
 from regadjust.formula.syntax import quoted
 from regadjust.model.design import Design, Ids
+from regadjust.model.grouping import units_by_level
 from regadjust.model.interpreter import Interpreter
 from regadjust.model.scores import Estimate
 from regadjust.model.terms import columns_in
 from regadjust.model.values import Labels
 
 MAX_SEGMENTS = 100
+_FEWEST_DF = 3  # with fewer, an error is so often tiny by chance that the test of equal effects rejects
 
 
 @dataclass(frozen=True, repr=False)
@@ -158,10 +161,12 @@ def segments(
         label: one if isinstance(one, RegadjustError) else one[0]
         for label, one in zip(split.labels, found, strict=True)
     }
+    if not all(isinstance(one, Fit) for one in fits.values()):  # a level may lie only in rows with no arm
+        units = yield from units_by_level(design, design.where, split)
+        fits = dict(compress(fits.items(), units.sum(0).tolist()))
     if not any(isinstance(one, Fit) for one in fits.values()):
-        raise RegadjustError(
-            f"No segment can be fitted. Where {split.name} is {split.labels[0]!r}: {found[0]}"
-        )
+        reasons = (f"Where {split.name} is {label!r}: {one}" for label, one in islice(fits.items(), 3))
+        raise RegadjustError(f"No segment can be fitted. {' '.join(reasons)}")
     rows: list[dict[str, Any]] = [
         {"segment": label, **row, "n": sum(one._rows) if isinstance(one, Fit) else math.nan}
         for label, one in fits.items()
@@ -178,7 +183,10 @@ def segments(
         for code, one in enumerate(found)
         if isinstance(one, tuple) and all(row["std_error"] > 0 for row in one[0].effect_rows())
     }
-    test, trends = _tests(design, split, usable, question, crossing)
+    tested = {code: one for code, one in usable.items() if one.means.df[0, 1:].min() >= _FEWEST_DF}
+    if small := [split.labels[code] for code in usable if code not in tested]:
+        notes += (f"Too small for the tests of equal effects and of trend, and left out: {listed(small)}.",)
+    test, trends = _tests(design, split, tested, question, crossing)
     parts = [one for one in found if isinstance(one, tuple)]
     reversal, reconciled = _reconcile(design, total, parts, split.name, complete=len(usable) == len(fits))
     return Segments(split.name, total, reversal, notes, tuple(rows), test, trends, reconciled, correction)

@@ -5,6 +5,7 @@ import json
 import tomllib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -55,24 +56,28 @@ class Study:
             data = search_experiment()
         elif not is_parquet(self.path):
             data = read_table(self.path, **self.reading)
-        experiment = None
-        results: list[Result] = []
-        for analysis in self.analyses:
-            kind, options = analysis["kind"], {key: value for key, value in analysis.items() if key != "kind"}
+        experiment = cache(lambda: Experiment(data, **self.design, context=context))
+
+        def analysed(kind: str, **options: Any) -> Result:
             if kind == "theta":
-                results.append(theta := learn_theta(history=data, **options, **self.design))
+                theta = learn_theta(history=data, **options, **self.design)
                 if self.save:
                     theta.save(self.save)
-            elif kind == "plan":
-                past: dict[str, Any] = (
-                    {"history": data, "design": {**self.design, "context": context}}
-                    if "formula" in options
-                    else {}
-                )
-                results.append(plan(**options, **past))
-            else:
-                experiment = experiment or Experiment(data, **self.design, context=context)
-                results.append(getattr(experiment, kind)(**options))
+                return theta
+            if kind != "plan":
+                return getattr(experiment(), kind)(**options)  # type: ignore[no-any-return]
+            if "formula" in options:
+                options |= {"history": data, "design": {**self.design, "context": context}}
+            return plan(**options)
+
+        results = []
+        for position, analysis in enumerate(self.analyses, 1):
+            try:
+                results.append(analysed(**analysis))
+            except RegadjustError as refusal:
+                if len(self.analyses) == 1:
+                    raise
+                raise RegadjustError(f"In analysis {position} ({analysis['kind']}): {refusal}") from refusal
         if self.report:
             report(*results, title=self.title).save(self.report)
         return results

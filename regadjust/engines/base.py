@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from regadjust.engines.memory import MemoryEngine
 
 Sums = dict[str, Any]
-_QUARTERS = np.arange(1, 4)[:, None]
 
 
 class Block(NamedTuple):
@@ -165,7 +164,6 @@ class NeedsRows(Exception):
 
 class Engine(ABC):
     ordered = True  # the rows come in the same order every time
-    near_enough = 0  # a column this many interquartile ranges from zero is not worth shifting
 
     def __init__(self, names: list[str], from_file: bool = False) -> None:
         self.names, self.from_file = names, from_file
@@ -185,16 +183,18 @@ class Engine(ABC):
     def typical(self, columns: Sequence[Expr]) -> tuple[list[float], list[bool]]:
         """A middling value of each column, and whether a missing one was seen on the way.
 
-        Each is a value that occurs, so that a constant column less its shift is exactly zero, or else a zero
-        that is `near_enough`.
+        Each is a value that occurs, so that a constant column less its shift is exactly zero.
         """
         sample = np.sort(self.sample(columns), axis=1)
         if not sample.size:
             return [0.0] * len(columns), [False] * len(columns)
         known = sample.shape[1] - np.isnan(sample).sum(1)
-        low, middle, high = sample[np.arange(len(sample)), _QUARTERS * known // 4]
-        needed = np.isfinite(middle) & ~(np.abs(middle) < self.near_enough * (high - low))
-        return np.where(needed, middle, 0).tolist(), (known < sample.shape[1]).tolist()
+        middle = sample[np.arange(len(sample)), known // 2 - (known == 0)]
+        return np.where(np.isfinite(middle), middle, 0).tolist(), (known < sample.shape[1]).tolist()
+
+    def quicker(self, block: Block) -> Block:
+        """The block without the shifts that cost this engine more time than they save digits."""
+        return block
 
     @abstractmethod
     def in_memory(self, purpose: str) -> "MemoryEngine":

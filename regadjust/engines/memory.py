@@ -20,6 +20,7 @@ T = TypeVar("T")
 CHUNK_ROWS = 1 << 16
 CHUNK_NUMBERS = 1 << 21
 SAMPLE_ROWS = 256
+_NEAR_ZERO = 8  # interquartile ranges; to shift by less would save under two digits
 
 Part = tuple[int, int, Sums]  # job, cell and that cell's sums over some rows
 Gathering = tuple[Expr, Expr | None, Expr | None]  # cluster ids, their cells if nested, and the rows
@@ -88,8 +89,6 @@ class MemoryEngine(Engine):
         super().__init__(table.names, table.from_file)
         self.table, self.rows, self.ordered = table, table.rows, table.ordered
         self._columns: dict[str | Expr, Column] = {}
-        if self.rows > CHUNK_ROWS:
-            self.near_enough = 8  # saves a pass over the column, for at most two digits of sixteen
 
     def column(self, source: Expr | str) -> Column:
         key = source.args[0] if isinstance(source, Expr) and source.op == "column" else source
@@ -131,6 +130,13 @@ class MemoryEngine(Engine):
         window = slice(0, self.rows, self.rows // SAMPLE_ROWS + 1)
         chunk = Chunk(self, window, len(range(self.rows)[window]))
         return chunk.matrix(tuple(columns), (0.0,) * len(columns))
+
+    def quicker(self, block: Block) -> Block:
+        if self.rows <= CHUNK_ROWS:
+            return block
+        low, high = np.quantile(self.sample(block.columns), [0.25, 0.75], axis=1)
+        near_zero = np.abs(block.shift) < _NEAR_ZERO * (high - low)
+        return block._replace(shift=tuple(np.where(near_zero, 0, block.shift).tolist()))
 
     def map_rows(self, block: Block, function: Callable[[ArrayRows], Array]) -> Array:
         """A function's columns for every row of the table, NaN where the row is not analysed."""

@@ -97,7 +97,14 @@ class ArmMeans:
 
     def mapped(self, value: Array, jacobian: Array, *, may_be_exact: bool = False) -> "ArmMeans":
         """The delta method."""
-        sample, population = (jacobian @ part @ jacobian.T for part in (self.sample, self.population))
+
+        def carried(part: Array) -> Array:
+            """A variance that cancels to rounding error, as a constant ratio's does, is zero."""
+            mapped = jacobian @ part @ jacobian.T
+            real = mapped.diagonal() > 1e-12 * (jacobian**2 @ part.diagonal())
+            return np.asarray(mapped * np.outer(real, real))
+
+        sample, population = carried(self.sample), carried(self.population)
         by_cluster = self.influence
         if by_cluster is not None:
             by_cluster = Influence(

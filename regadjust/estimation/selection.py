@@ -1,10 +1,9 @@
-"""What further covariates would gain, and whether they are balanced."""
+"""What further covariates would gain."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from regadjust.arrays import Array
 from regadjust.estimation.regression import Regression
@@ -59,20 +58,3 @@ class Gains:
         residual, used = np.append(1, -slopes), np.append(0, used)
         left = residual @ self.judging[np.ix_(used, used)] @ residual / self.judging[0, 0]
         return float(1 - left * (self.spare / max(self.spare - real.sum(), 0.5)) ** 2)
-
-
-def imbalance(totals: Array, scatter: Array, maps: Array, units: int) -> float:
-    """The p-value that no column differs between an arm and the control, by Bonferroni over them all.
-
-    `totals` (arms, K) are weighted sums of z, and `scatter` (arms, K, K) its cross-products over units. The
-    variance is pooled over arms, as under re-randomisation: a rare level may have none in a small arm.
-    """
-    weight = totals[:, 0]
-    centred = maps.copy()
-    centred[:, 0] -= maps @ totals.sum(0) / weight.sum()
-    means = totals @ centred.T / weight[:, None]
-    pooled = ((centred @ scatter.sum(0)) * centred).sum(1) / scatter[:, 0, 0].sum() * units / (units - 1)
-    share = scatter[:, 0, 0] / weight**2
-    varies = pooled > 1e-24 * (means**2).max(0)
-    z = np.abs(means[1:] - means[0])[:, varies] / np.sqrt(np.outer(share[1:] + share[0], pooled[varies]))
-    return min(1.0, 2 * z.size * float(special.ndtr(-z.max()))) if z.size else 1.0

@@ -60,8 +60,8 @@ def _averages(sample: Sample, family: Family, predictor: Array) -> Steps[tuple[A
         return {"means": rows.sums(weighted(rows, means)), **by_arm}
 
     (sums,) = yield [RowJob(sample.block, kernel, width=3 * arms)]
-    means, *slopes = (by_cell.sum(0) / sample.moments.total_weight for by_cell in sums.values())
-    return means, np.array(slopes)
+    average = {name: by_cell.sum(0) / sample.moments.total_weight for name, by_cell in sums.items()}
+    return average["means"], np.array([average[f"slope {arm}"] for arm in range(arms)])
 
 
 def _working_fit(

@@ -68,7 +68,9 @@ def apply_saved(
         c for c in (yield from bind_covariates(interpreter, parts_of(saved), gaps)) if c.kind != "missing"
     ]
     outer.notes += interpreter.notes
-    return columns, _slopes(columns, saved, outer.notes)
+    # The history's reference levels go last, so that a regression on these columns takes the same ones.
+    ordered = sorted(zip(columns, _slopes(columns, saved, outer.notes), strict=True), key=lambda c: not c[1])
+    return [covariate for covariate, _ in ordered], [slope for _, slope in ordered]
 
 
 def _slopes(columns: Sequence[Covariate], saved: Theta, notes: list[str]) -> list[float]:

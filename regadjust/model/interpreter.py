@@ -166,7 +166,9 @@ class Interpreter:
         result = function(*exprs)
         inputs = tuple(dict.fromkeys(given for operand in operands for given in operand.inputs))
         if inputs:
-            return Numbers.of(result, inputs)
+            # A NaN that is written out, as in np.where(x == -999, np.nan, x), marks a gap.
+            written = any(isinstance(value, float) and math.isnan(value) for value in values)
+            return Numbers.of(result, None if written else inputs)
         folded = _fold(result)
         return int(folded) if folded.is_integer() and abs(folded) < 2**53 else folded
 

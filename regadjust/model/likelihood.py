@@ -99,7 +99,7 @@ def separation(linear: Linear, family: Family, drift: Array) -> RegadjustError:
     names = [
         c.term
         for c in (*linear.model.covariates, *sample.grouping.dummies)
-        if reach[sample.position[c.expr]] > 0.3 * reach.max() > 1e-3
+        if reach[sample.position[c.expr]] > 0.3 * reach.max() > 1e-7
     ]
     return RegadjustError(
         f"The {family.name} model has no finite fit (separation): "

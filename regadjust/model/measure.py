@@ -24,8 +24,10 @@ def shifts(engine: Engine, columns: Sequence[Expr]) -> tuple[tuple[float, ...], 
     return (0.0, *values), any(gaps)
 
 
-def measure(block: Block, level: Expr | None = None, levels: int = 1) -> Steps[Moments]:
-    """`block.columns` starts with the constant 1."""
+def measure(
+    block: Block, level: Expr | None = None, levels: int = 1, careful: Block | None = None
+) -> Steps[Moments]:
+    """`block.columns` starts with the constant 1. If its sums lose digits, `careful` takes its place."""
 
     def first(rows: Rows) -> Sums:
         wz = weighted(rows, rows.z)
@@ -69,6 +71,8 @@ def measure(block: Block, level: Expr | None = None, levels: int = 1) -> Steps[M
     _require_finite(lengths, block.columns[1:])
     root, whiten = square_root(scatter, lengths)
     if whiten is not None:
+        if careful and careful != block:
+            return (yield from measure(careful, level, levels))
         white = yield from whitened(whiten)
         white_root = square_root(white, np.sqrt(white.diagonal(axis1=1, axis2=2)))[0]
         root = (

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from regadjust.arrays import Array
-from regadjust.engines.base import Block
+from regadjust.engines.base import Block, Engine
 from regadjust.engines.expr import ONE, Expr, apply, lookup, pair
 from regadjust.engines.steps import Steps
 from regadjust.errors import BadData, RegadjustError, listed
@@ -76,10 +76,10 @@ class Sample:
         return self.linearisation @ self.maps(list(self.model.outcomes.values()))
 
     def with_columns(self, more: Sequence[Expr]) -> Steps["Sample"]:
-        fresh = [expr for expr in dict.fromkeys(more) if expr not in self.position]
-        shift = self.block.shift + shifts(self.design.engine, [ONE, *fresh])[0][1:]
-        block = self.block._replace(columns=(*self.block.columns, *fresh), shift=shift)
-        return replace(self, block=block, moments=(yield from _measure(block, self.grouping)))
+        engine, columns = self.design.engine, tuple(dict.fromkeys([*self.block.columns, *more]))
+        block = self.block._replace(columns=columns, shift=shifts(engine, columns)[0])
+        block, moments = yield from _measure(engine, block, self.grouping)
+        return replace(self, block=block, moments=moments)
 
     def is_flag(self, expr: Expr) -> bool:
         """Whether a column is 0 or 1: only then is its variance mean (1 - mean)."""
@@ -186,7 +186,8 @@ def measured(
         (pair(split.code, design.arm, split.size, arms), split.size * arms) if split else (design.arm, arms)
     )
     block = Block(columns, shift, cell, cells, model.where, grouping.weight, design.count)
-    sample = Sample(design, model, grouping, block, (yield from _measure(block, grouping)))
+    block, moments = yield from _measure(design.engine, block, grouping)
+    sample = Sample(design, model, grouping, block, moments)
 
     clustering = grouping.clustering
     units = clustering.per_arm if clustering else sample.rows_per_arm
@@ -200,9 +201,12 @@ def measured(
     return (yield from _with_indicator(sample)) if model.kind == "quantile" else sample
 
 
-def _measure(block: Block, grouping: Grouping) -> Steps[Moments]:
+def _measure(engine: Engine, block: Block, grouping: Grouping) -> Steps[tuple[Block, Moments]]:
+    """The moments, and the block with the shifts that they were taken about."""
     absorbed = grouping.absorbed
-    return measure(block, absorbed.code, len(absorbed.labels)) if absorbed else measure(block)
+    level, levels = (absorbed.code, len(absorbed.labels)) if absorbed else (None, 1)
+    moments = yield from measure(engine.quicker(block), level, levels, careful=block)
+    return block._replace(shift=tuple(moments.shift.tolist())), moments
 
 
 def _with_indicator(sample: Sample) -> Steps[Sample]:

@@ -65,8 +65,10 @@ def estimate(linear: Linear, prediction: Prediction | None = None) -> Steps[Esti
     for (a, b), value in zip(pairs, variance.df, strict=False):
         df[a, b] = df[b, a] = value
     slope_df = variance.df[len(pairs) :] if len(variance.df) > len(pairs) else variance.df
-    given_x, population = _without_noise(linear, variance)
-    means = ArmMeans(predicted.means.reshape(-1), given_x, population, df, variance.influence)
+    variance = _without_noise(linear, variance)
+    means = ArmMeans(
+        predicted.means.reshape(-1), variance.sample, variance.population, df, variance.influence
+    )
     means = metric_means(sample, means, units)
     return Estimate(
         linear,
@@ -100,7 +102,11 @@ def _variance(linear: Linear, predicted: Prediction | Regression) -> Steps[Varia
 def _sparing_df(linear: Linear, targets: Targets) -> Steps[Variance]:
     """The sums for the df are a good part of a long sweep. Leave out those that can move no p-value."""
     sample, regression = linear.sample, linear.regression
-    if sample.is_plain and harmless(doubt_given_moments(regression, targets.contrasts)):
+    if (
+        sample.is_plain
+        and sample.level is None
+        and harmless(doubt_given_moments(regression, targets.contrasts))
+    ):
         rough = yield from _swept(replace(linear, sample=replace(sample, moments_only=True)), targets)
         variance = yield from _swept(linear, replace(targets, contrasts=targets.contrasts[:, :0]))
         return variance._replace(df=rough.df, unseen=rough.unseen)
@@ -156,13 +162,17 @@ def _on_stand_ins(linear: Linear, job: RowJob) -> list[Sums]:
     return add_up([job], [parts])
 
 
-def _without_noise(linear: Linear, variance: Variance) -> list[Array]:
+def _without_noise(linear: Linear, variance: Variance) -> Variance:
     """A variance that is only rounding error is zero, so that it never yields a p-value."""
     regression = linear.regression
     noise = np.abs(regression.residual).max(0) @ regression.moments.noise
     floor = noise**2 * (100 / regression.moments.total_weight / regression.moments.n)
     parts = [variance.sample, variance.population]
     real = np.array([part.diagonal() for part in parts]) > floor.repeat(regression.arms)
-    return (
-        parts if real.all() else [part * np.outer(kept, kept) for part, kept in zip(parts, real, strict=True)]
+    if real.all():
+        return variance
+    sample, population = (part * np.outer(kept, kept) for part, kept in zip(parts, real, strict=True))
+    varies = real[0].reshape(len(floor), -1).any(1).repeat(len(regression.gradient))
+    return variance._replace(
+        coefficients=variance.coefficients.of(np.diag(varies)), sample=sample, population=population
     )
