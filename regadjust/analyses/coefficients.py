@@ -12,7 +12,7 @@ from regadjust.display.charts import Chart, Mark
 from regadjust.display.result import Result, Row, frame
 from regadjust.display.view import Table, View, number, p_phrase
 from regadjust.estimation.means import joint_test
-from regadjust.estimation.sandwich import Covariance
+from regadjust.estimation.variance import Covariance
 from regadjust.model.scores import Estimate
 
 

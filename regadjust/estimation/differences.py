@@ -10,7 +10,7 @@ import numpy as np
 from regadjust.arrays import Array
 from regadjust.estimation.means import ArmMeans, to_effects
 from regadjust.estimation.moments import Moments
-from regadjust.estimation.sandwich import Covariance, Variance, leverage_power
+from regadjust.estimation.variance import Covariance, Variance, leverage_power
 
 
 def raw_means(moments: Moments, outcome: Array, se: str) -> ArmMeans:

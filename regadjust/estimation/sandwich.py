@@ -1,12 +1,11 @@
 """The sandwich: each row's influence on the arm means, summed by row or by cluster, then squared.
 
 With X = QR, a linear function c'beta has the score l'q e, where l = R^-T c. The error types differ only in
-the power of (1 - leverage) that scales e. docs/mathematics.md derives the degrees of freedom.
+the power of (1 - leverage) that scales e.
 """
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,17 +14,12 @@ from regadjust.engines.base import Clusters, Rows, Sums
 from regadjust.engines.expr import Expr
 from regadjust.estimation.means import Influence
 from regadjust.estimation.regression import Regression
+from regadjust.estimation.satterthwaite import satterthwaite, seen_length
+from regadjust.estimation.variance import ROW_ERRORS, Covariance, Variance, leverage_power
 
-ROW_ERRORS = ("classical", "HC0", "HC1", "HC2", "HC3")
-CLUSTER_ERRORS = ("CR0", "CR1", "CR2", "CR3")
 _NO_SLACK = 1e-9  # 1 - leverage below this is zero: the fit passes through the row
 _SERIES_BELOW = 0.05
 _FEW_ENTRIES = 300  # up to here, eigenvalues are quicker than a series
-
-
-def leverage_power(se: str) -> float:
-    """The power of 1 - leverage by which this error type divides a residual."""
-    return {"2": 0.5, "3": 1.0}.get(se[-1], 0.0)
 
 
 @dataclass(frozen=True)
@@ -35,34 +29,6 @@ class Targets:
     gradient: Array  # (p + 1, arms)
     spread: Array  # (cells, outcomes, arms, K)
     contrasts: Array  # (p + 1, contrasts): those that need their own degrees of freedom
-
-
-class Covariance(NamedTuple):
-    """bread @ meat @ bread'. Kept apart: with collinear covariates the product loses twice the digits."""
-
-    bread: Array
-    meat: Array
-
-    def of(self, maps: Array) -> "Covariance":
-        return Covariance(maps @ self.bread, self.meat)
-
-    @property
-    def matrix(self) -> Array:
-        return np.asarray(self.bread @ self.meat @ self.bread.T)
-
-    @property
-    def errors(self) -> Array:
-        return np.asarray(np.sqrt(np.vecdot(self.bread @ self.meat, self.bread).clip(0)))
-
-
-class Variance(NamedTuple):
-    coefficients: Covariance  # of [beta, mean outcome], outcome by outcome
-    sample: Array  # of the arm means, from the scores alone
-    population: Array  # with the covariate means' part
-    df: Array  # for each contrast
-    unseen: Array  # the share of each contrast's variance that rests on rows of leverage 1
-    df_is_settled: bool
-    influence: Influence | None
 
 
 class Sandwich:
@@ -264,64 +230,9 @@ class Sandwich:
         contrasts = self.targets.contrasts.shape[1]
         df, settled = np.full(contrasts, residual_df if self.se in ROW_ERRORS else clusters - 1.0), True
         if self.power == 0.5 and contrasts:
-            df, settled = self._satterthwaite(sums)
-        unseen = 1 - _seen(sums) / (self.l**2).sum(0) if self.l.size else np.zeros(contrasts)
+            df, settled = satterthwaite(sums, self.basis, regression.parameters)
+        unseen = 1 - seen_length(sums) / (self.l**2).sum(0) if self.l.size else np.zeros(contrasts)
         return Variance(Covariance(bread, of_q), sample, population, df, unseen, settled, influence)
-
-    def _satterthwaite(self, sums: Sums) -> tuple[Array, bool]:
-        """Also whether the value is sure to move no p-value by 1e-9."""
-        seen, aa, add = _seen(sums), sums["a a"].sum(0), sums["a dd"].sum(0)
-        if not self.exact_df:
-            # |sum d d'|^2 lies between trace^2 / rank and sum a |d|^2.
-            doubt = add - sums["dd"].sum(0) ** 2 / self.regression.parameters
-            return seen**2 / (aa - add), harmless(doubt / seen**2)
-        norms = _squared_norms(self.basis, sums["d d'"])
-        if self.by_level:
-            for contrast in range(len(norms)):
-                by_level = sums[f"level dd {contrast}"].sum(0) ** 2
-                norms[contrast] += by_level[0].sum() + 2 * by_level[1:].sum()
-        return seen**2 / (aa - 2 * add + norms), True
-
-
-def doubt_given_moments(regression: Regression, contrasts: Array) -> Array:
-    """How far 1/df can differ between two sets of unweighted rows with the same moments.
-
-    A row's weight t in a contrast is nearly its arm's mean weight, and the moments bound the rest.
-    """
-    moments, solution, p = regression.moments, regression.solution, regression.parameters
-    on_x = contrasts[:-1].T @ solution.r_inverse @ solution.r_inverse.T
-    t = on_x @ regression.x
-    t[:, :, 0] += contrasts[-1] / moments.n - on_x @ regression.x_mean
-    mean, within = (moments.mean @ t.mT)[:, 0], ((moments.root @ t.mT) ** 2).sum((0, 1))
-    length = moments.count[:, 0] @ mean**2 + within
-    one, some, many = (
-        (np.sqrt(rows) * np.abs(mean).max(0) + np.sqrt(within)) ** 2 / length for rows in (1, p, 2 * p)
-    )  # the most of a contrast's squared length that so many rows can hold
-    return np.asarray(3 * one**2 + 4 * one * some + 2 * many**2)
-
-
-def harmless(doubt: Array) -> bool:
-    """Whether this doubt in 1/df moves no p-value by 1e-9. A p-value's slope in 1/df is under 0.32."""
-    return bool((0.32 * doubt < 1e-9).all())
-
-
-def _seen(sums: Sums) -> Array:
-    """The sum of a - |d|^2: a contrast's squared length, less its weight on rows of leverage 1."""
-    return np.asarray((sums["seen"] if "seen" in sums else sums["a"] - sums["dd"]).sum(0))
-
-
-def _squared_norms(bases: Array, parts: Array) -> Array:
-    """For each contrast, of the sum over cells of basis @ part @ basis'. In batches, to bound the memory."""
-    bases = bases[:, :, : parts.shape[2]]
-    cells, p, r = bases.shape
-    stacked, step = bases.mT.reshape(cells * r, p), (1 << 18) // (p * max(p, cells * r)) + 1
-    norms = []
-    for start in range(0, parts.shape[1], step):
-        batch = parts[:, start : start + step]
-        right = (batch.reshape(cells, -1, r) @ bases.mT).reshape(cells, -1, r, p).swapaxes(0, 1)
-        total = (stacked.T @ right.reshape(-1, cells * r, p)).reshape(-1, p * p)
-        norms.append(np.vecdot(total, total))
-    return np.concatenate(norms)
 
 
 def _times(values: Array, factor: Array | None) -> Array:

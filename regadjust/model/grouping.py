@@ -9,7 +9,7 @@ from regadjust.engines.base import RowJob, Rows, Sums
 from regadjust.engines.expr import ONE, Expr, column, equals, lookup, pair
 from regadjust.engines.steps import Steps
 from regadjust.errors import RegadjustError, listed, require_choice
-from regadjust.estimation.sandwich import CLUSTER_ERRORS, ROW_ERRORS
+from regadjust.estimation.variance import CLUSTER_ERRORS, ROW_ERRORS
 from regadjust.model.binding import Model
 from regadjust.model.covariates import Covariate
 from regadjust.model.design import Design, Ids, arm_sums

@@ -8,7 +8,7 @@ from regadjust.engines.steps import Steps
 from regadjust.errors import RegadjustError
 from regadjust.estimation.means import ArmMeans
 from regadjust.estimation.metrics import Compliers, quantiles, ratios
-from regadjust.estimation.sandwich import leverage_power
+from regadjust.estimation.variance import leverage_power
 from regadjust.model.sample import Sample
 from regadjust.model.scatter import unit_scatter
 

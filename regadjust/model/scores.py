@@ -15,7 +15,9 @@ from regadjust.errors import RegadjustError
 from regadjust.estimation.differences import variance_of_differences
 from regadjust.estimation.means import ArmMeans
 from regadjust.estimation.regression import Regression
-from regadjust.estimation.sandwich import Sandwich, Targets, Variance, doubt_given_moments, harmless
+from regadjust.estimation.sandwich import Sandwich, Targets
+from regadjust.estimation.satterthwaite import doubt_given_moments, harmless
+from regadjust.estimation.variance import Variance
 from regadjust.model.linear import Linear
 from regadjust.model.metrics import effective_units, metric_means
 from regadjust.model.skew import skew_of
