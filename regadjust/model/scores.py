@@ -24,7 +24,7 @@ from regadjust.model.skew import skew_of
 
 _MOST_SLOPE_DFS = 12
 _SMALL_SAMPLE = 2_000  # units; past this a slope's own degrees of freedom hardly matter
-_LARGE_SAMPLE = 1_000_000  # rows; up to here exact degrees of freedom cost a few milliseconds
+_LARGE_SAMPLE, _FEW_REGRESSORS = 1_000_000, 20  # up to so many rows of so many, exact df cost little time
 _FEW_NUMBERS = 10_000  # rows x regressors x contrasts; below this a cell's own basis saves no time
 
 
@@ -96,7 +96,8 @@ def _variance(linear: Linear, predicted: Prediction | Regression) -> Steps[Varia
         contrasts += list(np.eye(len(gradient))[tested[:: len(tested) // _MOST_SLOPE_DFS + 1]])
     targets = Targets(gradient, predicted.spread, np.array(contrasts).T)
 
-    if sample.clustering or sample.moments_only or sample.units <= _LARGE_SAMPLE:
+    large = sample.units * max(len(gradient) / _FEW_REGRESSORS, 1) > _LARGE_SAMPLE
+    if sample.clustering or sample.moments_only or not large:
         return (yield from _swept(linear, targets))
     return (yield from _sparing_df(linear, targets))
 
