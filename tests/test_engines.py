@@ -82,6 +82,8 @@ MORE_CALLS = {
     "compare": ({}, lambda e: e.compare(f"{Y} ~ {T} + {X} + {G}")),
     "absorbed": (BY_SHOP, lambda e: e.fit(f"shop_y ~ {S} + x | region")),
     "binomial": ({}, lambda e: e.fit(f"bought ~ {T} + x", family="binomial")),
+    "balance in strata": ({"strata": "region"}, lambda e: e.check(f"y ~ {T} + x + member")),
+    "ratio across clusters": ({"cluster": "shop"}, lambda e: e.fit(f"ratio(y, z) ~ {T}")),
     "compliers": ({}, lambda e: e.fit(f"y ~ [bought ~ {T}] + x")),
     "collinear": ({}, lambda e: e.fit(f"y ~ {T} + z + I(2 * z)")),
     "pairs": ({"treatment": "bought", "strata": "shop"}, lambda e: e.fit("z ~ bought")),
