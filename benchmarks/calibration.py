@@ -91,8 +91,8 @@ def peers(data, scenario, names):
             ]
 
 
-def cells(scenario, names, draws, analyse=ours):
-    """Of a thousand cells, a few come near the floor by chance. Those go on to five times the draws."""
+def cells(scenario, names, draws, analyse=ours, more=0):
+    """Of a thousand cells, a few come near the floor by chance. Those get `more` draws."""
     rng = np.random.default_rng(SCENARIOS.index(scenario))
 
     def run(names, draws):
@@ -101,8 +101,8 @@ def cells(scenario, names, draws, analyse=ours):
 
     runs = run(names, draws)
     near = [name for name in names if lowest(cell(scenario, name, runs[name])) < NEAR_FLOOR]
-    if near and analyse is ours:
-        runs |= {name: np.hstack([runs[name], more]) for name, more in run(near, 4 * draws).items()}
+    if near and more:
+        runs |= {name: np.hstack([runs[name], later]) for name, later in run(near, more).items()}
     return [cell(scenario, name, bounds) for name, bounds in runs.items()]
 
 
@@ -172,7 +172,7 @@ def main():
     known = (*COMPARED, *FORMULAS)
     chosen, levels = set(options.only).intersection(known) or known, set(options.only).difference(known)
     tasks = [
-        (scenario, names, options.draws, ours)
+        (scenario, names, options.draws, ours, 4 * options.draws)
         for scenario in SCENARIOS
         if levels <= set(scenario)
         and (names := [name for name in known if name in chosen and applies(name, scenario)])

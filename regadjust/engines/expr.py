@@ -130,6 +130,19 @@ def where(condition: Expr, then: Expr | float, otherwise: Expr | float) -> Expr:
     return apply("where", condition, then, otherwise)
 
 
+def shifted(value: Expr, shift: float) -> Expr:
+    return value - shift if shift else value
+
+
+def choose(code: Expr, options: list[Expr], first: int = 0) -> Expr:
+    """`options[code]`, by halving."""
+    if all(option == options[0] for option in options):
+        return options[0]
+    half = len(options) // 2
+    low, high = choose(code, options[:half], first), choose(code, options[half:], first + half)
+    return where(apply("lt", code, first + half), low, high)
+
+
 def isnan(value: Expr) -> Expr:
     return apply("isnan", value)
 

@@ -40,13 +40,8 @@ class Moments:
     def grand_mean(self) -> Array:
         return np.asarray(self.cell_total.sum(0) / self.total_weight)
 
-    @property
-    def gram(self) -> Array:
-        """(c, K, K): the weighted cross-products of z."""
-        return self.products(np.eye(len(self.shift)))
-
     def products(self, maps: Array) -> Array:
-        """The `gram` of these maps of z. It loses no digits where they cancel."""
+        """By cell, the weighted cross-products of these maps of z. No digits are lost where they cancel."""
         half = np.concatenate([self.root, self.mean * np.sqrt(self.weight)[..., None]], axis=1) @ maps.mT
         return np.asarray(half.mT @ half)
 

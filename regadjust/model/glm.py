@@ -9,7 +9,7 @@ import numpy as np
 
 from regadjust.arrays import Array
 from regadjust.engines.base import RowJob, Rows, Sums
-from regadjust.engines.expr import Expr, apply, dot, equals, where
+from regadjust.engines.expr import apply, choose, dot, shifted
 from regadjust.engines.steps import Steps
 from regadjust.errors import RegadjustError
 from regadjust.estimation.means import to_effects
@@ -69,11 +69,11 @@ def _working_fit(
 ) -> Steps[tuple[Sample, Regression]]:
     """z gains each arm's centred prediction, for the spread, and lastly the working outcome."""
     sample, block = linear.sample, linear.sample.block
-    z = [expr - shift if shift else expr for expr, shift in zip(block.columns, block.shift, strict=True)]
+    z = list(map(shifted, block.columns, block.shift))
     shared = (predictor == predictor[0]).all(0)  # these columns are summed once for all arms
     etas = [dot(one * ~shared, z) + dot(one * shared, z) for one in predictor]
     predictions = [family.mean(apply, eta) for eta in etas]
-    eta, mean = (_in_own_arm(sample.design.arm, options) for options in (etas, predictions))
+    eta, mean = (choose(sample.design.arm, options) for options in (etas, predictions))
     weight = family.weight(apply, mean)
     added = (
         *((prediction - average) / weight for prediction, average in zip(predictions, means, strict=True)),
@@ -90,13 +90,6 @@ def _working_fit(
     if not regression.solution.kept.all():
         raise separation(linear, family, predictor)
     return replace(sample, block=block, moments=moments), regression
-
-
-def _in_own_arm(arm: Expr, options: list[Expr]) -> Expr:
-    value = options[0]
-    for code, option in enumerate(options[1:], 1):
-        value = where(equals(arm, code), option, value)
-    return value
 
 
 def _check_outcome(sample: Sample, model: Model, family: Family) -> Steps[None]:

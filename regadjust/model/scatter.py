@@ -66,8 +66,8 @@ def unit_scatter(
 ) -> Steps[Array]:
     """(cells, K, K): the cross-products of `over_units`' u."""
     single = not (sample.block.weight or clustering or randomised_unit(sample.design, sample.block.where))
-    if single and (by_level is None or sample.level is None):
-        return sample.moments.gram if maps is None else sample.moments.products(maps)
+    if single and maps is not None and (by_level is None or sample.level is None):
+        return sample.moments.products(maps)
     sums = yield from over_units(sample, _scatter, maps, by_level, clustering)
     return np.asarray(sums["scatter"])
 

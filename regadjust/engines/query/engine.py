@@ -13,11 +13,11 @@ from regadjust.data.column import Column, Kind
 from regadjust.data.labels import Distinct
 from regadjust.data.tables import from_arrow
 from regadjust.engines.base import Census, ClusterJob, Clusters, Job, Sums
-from regadjust.engines.expr import ONE, Expr, apply, column, constant, isnan, where
+from regadjust.engines.expr import ONE, Expr, apply, column, constant, isnan, shifted, where
 from regadjust.engines.memory import Part, add_up
 from regadjust.engines.query.backends import Backend
 from regadjust.engines.query.database import Database
-from regadjust.engines.query.trace import Request, TracedRows, shifted
+from regadjust.engines.query.trace import Request, TracedRows
 from regadjust.engines.query.translate import number, position
 from regadjust.engines.query.watch import Probe, Watch
 from regadjust.engines.remote import MAX_DISTINCT, RemoteEngine, columns_of, merged, require_few

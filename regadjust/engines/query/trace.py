@@ -8,7 +8,7 @@ import numpy as np
 
 from regadjust.arrays import Array
 from regadjust.engines.base import Block, Rows
-from regadjust.engines.expr import ONE, Expr, apply, constant, dot, lookup, pair, where
+from regadjust.engines.expr import ONE, Expr, apply, choose, constant, dot, lookup, pair, shifted, where
 
 
 class Request(NamedTuple):
@@ -19,22 +19,9 @@ class Request(NamedTuple):
     size: int = 1
 
 
-def shifted(value: Expr, shift: float) -> Expr:
-    return value - shift if shift else value
-
-
 def times(a: Expr, b: Expr) -> Expr:
     """The same expression whichever factor comes first, so that a product is summed once."""
     return b if a == ONE else a if b == ONE else Expr("mul", *sorted((a, b), key=hash))
-
-
-def choose(code: Expr, options: list[Expr], first: int = 0) -> Expr:
-    """`options[code]`, by halving."""
-    if all(option == options[0] for option in options):
-        return options[0]
-    half = len(options) // 2
-    low, high = choose(code, options[:half], first), choose(code, options[half:], first + half)
-    return where(apply("lt", code, first + half), low, high)
 
 
 def _stacked(exprs: Iterable[Expr]) -> Array:

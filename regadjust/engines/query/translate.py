@@ -15,9 +15,9 @@ from typing import Any, Literal, NoReturn
 import narwhals as nw
 import numpy as np
 
-from regadjust.engines.expr import LOGICAL, Expr, apply, constant, isnan, lookup, where
+from regadjust.engines.expr import LOGICAL, Expr, apply, choose, constant, isnan, lookup, where
 from regadjust.engines.query.backends import Backend
-from regadjust.engines.query.trace import choose, times
+from regadjust.engines.query.trace import times
 
 _MOST_MULTIPLIED = 32
 _SHORT_CASE = 16
